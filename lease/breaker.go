@@ -67,7 +67,7 @@ func (n *lane) probe(now localcache.Time) {
 	if now >= b.probeAt {
 		b.probeAt = nextProbe(now)
 		if len(n.flights)+len(n.queue) == 0 {
-			n.push(&localcache.Sync{Request: b.probe})
+			n.push(&localcache.Sync{Exchange: Exchange{Request: b.probe}})
 		}
 	}
 	n.watch(b.probeAt)

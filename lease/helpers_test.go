@@ -41,7 +41,7 @@ func inWorld(t *testing.T, test func(w *world)) {
 	synctest.Test(t, func(t *testing.T) { test(&world{T: t, Store: leasetest.NewStore(), start: time.Now()}) })
 }
 
-func (w *world) Sync(ctx context.Context, syncs []*localcache.Sync) {
+func (w *world) Sync(ctx context.Context, syncs []*lease.Exchange) {
 	w.mu.Lock()
 	w.syncs, w.roundTrips = w.syncs+len(syncs), w.roundTrips+1
 	away := w.away

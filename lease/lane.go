@@ -133,11 +133,11 @@ func (c deadlineContext) Deadline() (time.Time, bool) { return c.deadline, true 
 func (n *lane) serve() {
 	ctx, cancel := context.WithCancel(n.ctx)
 	defer cancel()
-	var syncs []*localcache.Sync
+	var syncs []*Exchange
 	for f := n.next(cancel); f != nil; f = n.next(cancel) {
 		syncs = syncs[:0]
 		for _, j := range f.jobs {
-			syncs = append(syncs, j.sync)
+			syncs = append(syncs, &j.sync.Exchange)
 		}
 		n.store.Sync(deadlineContext{ctx, n.origin.Add(f.sentAt + n.timeout)}, syncs)
 		clear(syncs)

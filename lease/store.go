@@ -2,10 +2,9 @@ package lease
 
 import (
 	"context"
-	"errors"
 	"time"
 
-	"github.com/tokenlease/tokenlease/localcache"
+	"github.com/tokenlease/tokenlease/internal/protocol"
 )
 
 // Store holds the global buckets. Package redisstore has one on Redis, and
@@ -15,17 +14,21 @@ type Store interface {
 	// Shard names the server that holds a key, without I/O. Each shard has its own
 	// queue and breaker, so that a slow one delays no other.
 	Shard(name, key string) string
-	// Sync carries out the syncs in one round trip, and sets each one's Reply or Err.
-	Sync(ctx context.Context, syncs []*localcache.Sync)
+	// Sync carries out the exchanges in one round trip, and sets each one's Reply or Err.
+	Sync(ctx context.Context, exchanges []*Exchange)
 	// Apply changes a bucket for the whole fleet.
 	Apply(ctx context.Context, name, key string, change Change) error
 	// Inspect reads a bucket, and changes nothing.
 	Inspect(ctx context.Context, name, key string) (Bucket, error)
 }
 
+// Exchange is one key's request to a Store, and its reply or error. A Store that
+// wraps another passes it on. What the messages hold is not a stable API.
+type Exchange = protocol.Exchange
+
 // ErrBadBucket says that the store answered, but what it holds under one key is
 // not a bucket that this release can read. Other keys are not affected.
-var ErrBadBucket = errors.New("unreadable bucket")
+var ErrBadBucket = protocol.ErrBadBucket
 
 // Change is an operator's change to one bucket.
 type Change struct {

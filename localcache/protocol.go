@@ -4,6 +4,8 @@ import (
 	"errors"
 	"math"
 	"time"
+
+	"github.com/tokenlease/tokenlease/internal/protocol"
 )
 
 // Time is an instant on the node's monotonic clock, counted from any origin.
@@ -28,79 +30,16 @@ var (
 	ErrUnavailable = errors.New("the store is unavailable")
 )
 
-// Limit is a refill rate in tokens a second, and a burst. An infinite rate
-// admits everything.
-type Limit struct {
-	Rate  float64
-	Burst int
-}
-
-// Request is all that a node tells the global bucket in one sync.
-type Request struct {
-	Name, Key string
-	Limit     Limit
-	TTL       time.Duration
-	WarmUp    time.Duration
-
-	// Take lists the sizes of the calls that block on this sync. With Hold their
-	// tokens come as part of the lease, so that they can still go back.
-	Take []int
-	Hold bool
-	// Owed is what was charged, less what was refunded.
-	Owed float64
-
-	// Wait lists the sizes of the first waiters, Patience how long each may
-	// wait, and Waited how long each has. Without Reserve, only tokens that
-	// are there now will do.
-	Wait     []int
-	Patience []time.Duration
-	Waited   []time.Duration
-	Reserve  bool
-
-	// ID names the lease, and is 0 on a cold key. Seq numbers this sync. Ack and
-	// Stamp come from the last reply that the node accepted.
-	ID, Seq, Ack, Stamp int64
-	// Keep and KeptRate are what the pool obeys until a reply comes. Give is what
-	// left it since the last accepted reply.
-	Keep, KeptRate, Give float64
-	// Demand is in tokens a second. A cap under LeastCap is of no use, and a
-	// WantRate of 0 asks for a plain batch. Fill asks for tokens up to the cap.
-	Demand, WantCap, LeastCap, WantRate float64
-	Fill                                bool
-}
-
-// Reply is the global bucket's answer to a Request.
-type Reply struct {
-	// Spent is the total of the calls in Take that fitted, tried in order.
-	Spent int
-	// Delays has an entry for each leading waiter whose tokens are reserved. The
-	// rest should ask again after Retry.
-	Delays []time.Duration
-	Retry  time.Duration
-
-	// Limit is the one in force. The unleased slice holds Level tokens and
-	// refills at Free, up to Room.
-	Limit             Limit
-	Level, Free, Room float64
-	// Override and Pause are the time that each has left.
-	Override, Pause time.Duration
-	// Draining says that the bucket is saving up for a waiter.
-	Draining bool
-
-	// Stamp is 0 if no lease is recorded. Life counts from when the node sent.
-	Stamp              int64
-	Cap, Rate, Granted float64
-	Life               time.Duration
-	// FairCap and FairRate are the most that the node should keep next time.
-	FairCap, FairRate float64
-}
+type (
+	Limit   = protocol.Limit
+	Request = protocol.Request
+	Reply   = protocol.Reply
+)
 
 // Sync is one exchange with the global bucket. A store reads Request and sets
 // Reply or Err. Then its sender calls one of Finish, Fail and Reject.
 type Sync struct {
-	Request Request
-	Reply   Reply
-	Err     error
+	protocol.Exchange
 
 	entry   *Entry
 	sentAt  Time

@@ -9,38 +9,38 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tokenlease/tokenlease/internal/luaredis"
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
-	"github.com/tokenlease/tokenlease/localcache"
 	"github.com/tokenlease/tokenlease/redisstore"
 )
 
 type (
-	request = localcache.Request
-	reply   = localcache.Reply
+	request = protocol.Request
+	reply   = protocol.Reply
 )
 
 // bucket speaks to one key as a node would, message by message.
 type bucket struct {
 	*testing.T
 	store *redisstore.Store
-	limit localcache.Limit
+	limit protocol.Limit
 	ttl   time.Duration
 	// pass lets time go by: exactly d on the simulator's store, and at least d elsewhere.
 	pass func(d time.Duration)
 }
 
 // quota never refills, so a test's counts do not depend on its speed.
-var quota = localcache.Limit{Burst: 100}
+var quota = protocol.Limit{Burst: 100}
 
-func virtualBucket(t *testing.T, limit localcache.Limit) (*bucket, *luaredis.Server) {
+func virtualBucket(t *testing.T, limit protocol.Limit) (*bucket, *luaredis.Server) {
 	now := time.Unix(1_800_000_000, 0)
 	server := luaredis.New(func() time.Time { return now })
 	return &bucket{t, redisstore.New(server), limit, time.Second, func(d time.Duration) { now = now.Add(d) }}, server
 }
 
 // onEveryStore runs a test on the simulator's store, miniredis and each real server.
-func onEveryStore(t *testing.T, limit localcache.Limit, test func(b *bucket)) {
+func onEveryStore(t *testing.T, limit protocol.Limit, test func(b *bucket)) {
 	t.Run("luaredis", func(t *testing.T) {
 		b, _ := virtualBucket(t, limit)
 		b.ttl = time.Hour
@@ -54,11 +54,11 @@ func onEveryStore(t *testing.T, limit localcache.Limit, test func(b *bucket)) {
 func (b *bucket) sync(r request) reply {
 	b.Helper()
 	r.Name, r.Key, r.TTL = "api", "k", b.ttl
-	if r.Limit == (localcache.Limit{}) {
+	if r.Limit == (protocol.Limit{}) {
 		r.Limit = b.limit
 	}
-	s := &localcache.Sync{Request: r}
-	b.store.Sync(b.Context(), []*localcache.Sync{s})
+	s := &protocol.Exchange{Request: r}
+	b.store.Sync(b.Context(), []*protocol.Exchange{s})
 	require.NoError(b, s.Err)
 	return s.Reply
 }
@@ -106,7 +106,7 @@ func TestAGrantFillsOnlyWhatIsNotKept(t *testing.T) {
 }
 
 func TestTheScriptNeverRecordsLessThanIsKept(t *testing.T) {
-	onEveryStore(t, localcache.Limit{Rate: 0.001, Burst: 100}, func(b *bucket) {
+	onEveryStore(t, protocol.Limit{Rate: 0.001, Burst: 100}, func(b *bucket) {
 		first := b.sync(ask(1, 1, 20, 0.0005))
 		b.ttl = time.Minute
 		b.sync(after(first, ask(1, 2, 5, 0.0001), 20, 0.0005, 0))
@@ -171,7 +171,7 @@ func TestAGiveBackIsBoundedByTheCapGivenUp(t *testing.T) {
 
 func TestExtremeNumbersSurviveTheScript(t *testing.T) {
 	const largest = min(lease.MaxTokens, math.MaxInt)
-	for _, limit := range []localcache.Limit{{Rate: 1e-7, Burst: 100_000_000}, {Rate: 1e-300, Burst: largest}, {Rate: 1e9, Burst: largest}} {
+	for _, limit := range []protocol.Limit{{Rate: 1e-7, Burst: 100_000_000}, {Rate: 1e-300, Burst: largest}, {Rate: 1e9, Burst: largest}} {
 		onEveryStore(t, limit, func(b *bucket) {
 			assert.Equal(b, limit.Burst-1, b.take(limit.Burst-1))
 			assert.Equal(b, limit, b.sync(ask(1<<52, 1, 8, limit.Rate)).Limit)
@@ -196,7 +196,7 @@ func TestAnOverrideOutlastsTheBucketAndLeavesItsLevel(t *testing.T) {
 }
 
 func TestALapsedLeaseIsSpentAndItsRateReturnsAtItsExpiry(t *testing.T) {
-	b, _ := virtualBucket(t, localcache.Limit{Rate: 100, Burst: 1000})
+	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 1000})
 	first := b.sync(ask(1, 1, 100, 60))
 	b.take(900)
 	b.pass(3 * time.Second)
@@ -205,7 +205,7 @@ func TestALapsedLeaseIsSpentAndItsRateReturnsAtItsExpiry(t *testing.T) {
 }
 
 func TestARaisedCapCutsTheLevelAtOnce(t *testing.T) {
-	b, _ := virtualBucket(t, localcache.Limit{Rate: 100, Burst: 1000})
+	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 1000})
 	r := ask(1, 1, 100, 60)
 	r.Fill = false
 	got := b.sync(r)
@@ -214,7 +214,7 @@ func TestARaisedCapCutsTheLevelAtOnce(t *testing.T) {
 }
 
 func TestALoweredLimitStopsExtensions(t *testing.T) {
-	b, _ := virtualBucket(t, localcache.Limit{Rate: 100, Burst: 1000})
+	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 1000})
 	first := b.sync(ask(1, 1, 100, 60))
 	b.apply(lease.Change{Op: lease.OpOverride, Limit: lease.PerSecond(10).WithBurst(1000), For: lease.Never})
 	b.pass(400 * time.Millisecond)
@@ -225,7 +225,7 @@ func TestALoweredLimitStopsExtensions(t *testing.T) {
 }
 
 func TestNoLeaseGrowsWhileWaitersCountOnTheRate(t *testing.T) {
-	b, _ := virtualBucket(t, localcache.Limit{Rate: 100, Burst: 100})
+	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 100})
 	b.take(100)
 	forever := []time.Duration{lease.Never, lease.Never}
 	got := b.sync(request{ID: 1, Seq: 1, Wait: []int{10, 10}, Patience: forever, Waited: make([]time.Duration, 2), Reserve: true})
@@ -236,7 +236,7 @@ func TestNoLeaseGrowsWhileWaitersCountOnTheRate(t *testing.T) {
 }
 
 func TestABackwardClockAddsNothingAndLengthensNothing(t *testing.T) {
-	b, _ := virtualBucket(t, localcache.Limit{Rate: 10, Burst: 100})
+	b, _ := virtualBucket(t, protocol.Limit{Rate: 10, Burst: 100})
 	b.sync(ask(1, 1, 20, 5))
 	b.take(80)
 	b.pass(-time.Hour)
@@ -248,10 +248,10 @@ func TestABackwardClockAddsNothingAndLengthensNothing(t *testing.T) {
 }
 
 func TestAKeyLivesUntilItWouldBeFullAtItsLargestBurst(t *testing.T) {
-	b, server := virtualBucket(t, localcache.Limit{Rate: 1, Burst: 10})
+	b, server := virtualBucket(t, protocol.Limit{Rate: 1, Burst: 10})
 	b.take(10)
 	b.pass(2 * time.Second)
-	assert.Equal(t, 1, b.sync(request{Limit: localcache.Limit{Rate: 1, Burst: 1}, Take: []int{1, 1}}).Spent)
+	assert.Equal(t, 1, b.sync(request{Limit: protocol.Limit{Rate: 1, Burst: 1}, Take: []int{1, 1}}).Spent)
 	b.pass(9900 * time.Millisecond)
 	assert.Equal(t, 1, server.Len())
 	b.pass(200 * time.Millisecond)
@@ -259,7 +259,7 @@ func TestAKeyLivesUntilItWouldBeFullAtItsLargestBurst(t *testing.T) {
 }
 
 func TestAKeyOutlivesItsLeases(t *testing.T) {
-	b, server := virtualBucket(t, localcache.Limit{Rate: 1000, Burst: 100})
+	b, server := virtualBucket(t, protocol.Limit{Rate: 1000, Burst: 100})
 	b.sync(ask(1, 1, 20, 990))
 	b.pass(time.Second)
 	assert.Equal(t, 1, server.Len())

@@ -11,8 +11,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/lease"
-	"github.com/tokenlease/tokenlease/localcache"
 )
 
 // Store is a lease.Store on Redis. Many limiters can share one.
@@ -72,7 +72,7 @@ func (s *Store) Shard(name, key string) string {
 }
 
 // Sync runs the script for each sync's key.
-func (s *Store) Sync(ctx context.Context, syncs []*localcache.Sync) {
+func (s *Store) Sync(ctx context.Context, syncs []*protocol.Exchange) {
 	calls := make([]scriptCall, len(syncs))
 	once := false
 	for i, sync := range syncs {

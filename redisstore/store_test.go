@@ -12,23 +12,23 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
-	"github.com/tokenlease/tokenlease/localcache"
 	"github.com/tokenlease/tokenlease/redisstore"
 )
 
 // takeOne syncs the keys in one batch, each for one token of a quota.
-func takeOne(t *testing.T, store *redisstore.Store, name string, keys ...string) []*localcache.Sync {
-	var syncs []*localcache.Sync
+func takeOne(t *testing.T, store *redisstore.Store, name string, keys ...string) []*protocol.Exchange {
+	var syncs []*protocol.Exchange
 	for _, key := range keys {
-		syncs = append(syncs, &localcache.Sync{Request: request{Name: name, Key: key, Limit: quota, TTL: time.Hour, Take: []int{1}}})
+		syncs = append(syncs, &protocol.Exchange{Request: request{Name: name, Key: key, Limit: quota, TTL: time.Hour, Take: []int{1}}})
 	}
 	store.Sync(t.Context(), syncs)
 	return syncs
 }
 
-func assertLevels(t *testing.T, want float64, syncs []*localcache.Sync) {
+func assertLevels(t *testing.T, want float64, syncs []*protocol.Exchange) {
 	t.Helper()
 	for _, s := range syncs {
 		require.NoError(t, s.Err)
@@ -111,7 +111,7 @@ func TestABadKeyCostsItsBatchNothingAndIsLeftAlone(t *testing.T) {
 		require.NoError(t, client.RPush(ctx, key("list"), "item").Err())
 
 		syncs := takeOne(t, store, "api", "before", "text", "number", "array", "hash", "list", "newer", "after")
-		assertLevels(t, 99, []*localcache.Sync{syncs[0], syncs[7]})
+		assertLevels(t, 99, []*protocol.Exchange{syncs[0], syncs[7]})
 		for _, sync := range syncs[1:6] {
 			require.ErrorIs(t, sync.Err, lease.ErrBadBucket)
 			assert.ErrorContains(t, sync.Err, "foreign data")
@@ -127,7 +127,7 @@ func TestABadKeyCostsItsBatchNothingAndIsLeftAlone(t *testing.T) {
 func TestASyncReadsAllLeasesOnlyWhenOneMayHaveLapsed(t *testing.T) {
 	redistest.EachReal(t, func(t *testing.T, s *redistest.Server) {
 		client := s.Client(t)
-		b := &bucket{t, redisstore.New(client), localcache.Limit{Rate: 1, Burst: 1_000_000}, time.Hour, time.Sleep}
+		b := &bucket{t, redisstore.New(client), protocol.Limit{Rate: 1, Burst: 1_000_000}, time.Hour, time.Sleep}
 		for id := range int64(300) {
 			b.sync(ask(1+id, 1, 10, 0))
 		}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/localcache"
 )
@@ -64,7 +65,7 @@ func (q *request) encode() string {
 	return string(text)
 }
 
-func encodeSync(r *localcache.Request) string {
+func encodeSync(r *protocol.Request) string {
 	q := request{
 		Rate: r.Limit.Rate, Burst: r.Limit.Burst, TTL: toMicros(r.TTL), Warm: toMicros(r.WarmUp),
 		Take: r.Take, Hold: r.Hold, Owed: r.Owed, Wait: r.Wait, Reserve: r.Reserve,
@@ -78,7 +79,7 @@ func encodeSync(r *localcache.Request) string {
 }
 
 // sameCold says that two requests without leases encode alike, as most in a batch do.
-func sameCold(a, b *localcache.Request) bool {
+func sameCold(a, b *protocol.Request) bool {
 	return a.ID == 0 && b.ID == 0 && a.Limit == b.Limit && a.TTL == b.TTL && a.WarmUp == b.WarmUp &&
 		a.Owed == b.Owed && slices.Equal(a.Take, b.Take)
 }
@@ -94,7 +95,7 @@ func encodeChange(c lease.Change) string {
 // read below, then the waiters' delays.
 const coldFields, fullFields = 2, 17
 
-func decodeReply(text string, s *localcache.Sync) error {
+func decodeReply(text string, s *protocol.Exchange) error {
 	v := make([]float64, 0, fullFields)
 	for field := range strings.SplitSeq(text, " ") {
 		x, err := strconv.ParseFloat(field, 64)
@@ -105,15 +106,15 @@ func decodeReply(text string, s *localcache.Sync) error {
 	}
 	if len(v) == coldFields {
 		limit := s.Request.Limit
-		s.Reply = localcache.Reply{Spent: int(v[0]), Level: v[1], Limit: limit, Free: limit.Rate, Room: float64(limit.Burst)}
+		s.Reply = protocol.Reply{Spent: int(v[0]), Level: v[1], Limit: limit, Free: limit.Rate, Room: float64(limit.Burst)}
 		s.Reply.Delays = make([]time.Duration, len(s.Request.Wait))
 		return nil
 	}
 	if len(v) < fullFields {
 		return fmt.Errorf("the script's reply is malformed: it has %d fields", len(v))
 	}
-	s.Reply = localcache.Reply{
-		Spent: int(v[0]), Level: v[1], Limit: localcache.Limit{Rate: v[2], Burst: int(v[3])}, Free: v[4], Room: v[5],
+	s.Reply = protocol.Reply{
+		Spent: int(v[0]), Level: v[1], Limit: protocol.Limit{Rate: v[2], Burst: int(v[3])}, Free: v[4], Room: v[5],
 		Override: micros(v[6]).duration(), Pause: micros(v[7]).duration(), Draining: v[8] != 0, Retry: micros(v[9]).duration(),
 		Stamp: int64(v[10]), Cap: v[11], Rate: v[12], Granted: v[13], Life: micros(v[14]).duration(),
 		FairCap: v[15], FairRate: v[16],

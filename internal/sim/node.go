@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
@@ -73,7 +74,7 @@ func (n *node) wake(at localcache.Time) {
 // node takes the first, if that is in time.
 func (n *node) send(s *localcache.Sync) {
 	open := true
-	end := func(reply *localcache.Sync) {
+	end := func(reply *protocol.Exchange) {
 		if !open {
 			return
 		}
@@ -103,8 +104,8 @@ func (n *node) send(s *localcache.Sync) {
 		n.OnSync(s.Request.Key)
 	}
 	n.transmit(n.Faults.LoseRequests, func() {
-		reply := &localcache.Sync{Request: s.Request}
-		n.store.Sync(context.Background(), []*localcache.Sync{reply})
+		reply := &protocol.Exchange{Request: s.Request}
+		n.store.Sync(context.Background(), []*protocol.Exchange{reply})
 		if reply.Err != nil {
 			panic(reply.Err) // this store fails only if the script is wrong
 		}

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/targets"
+	"github.com/tokenlease/tokenlease/internal/targets"
 )
 
 type targetsFlags struct {
@@ -34,9 +34,9 @@ func newTargetsCommand() *cobra.Command {
 		Short: "Simulate the default options on many kinds of traffic, beside the targets",
 		Long: `Simulate the default options on many kinds of traffic, beside the targets.
 
-Each row has a name such as "target: 8 nodes, 10000/s, burst 1000, 1ms, 2x, even".
-The names of the rows with no target of their own begin with "other".
-The command fails if a window goes over the limit; a missed target is only marked.`,
+Each row has a name such as "target: 8 nodes, 10000/s burst 1000, 1ms, 2x, even",
+which begins with its group: target, other, slow or waiting.
+The command fails if any row misses a target, and names those rows.`,
 		Example: "  bench targets --only '^target: 8 nodes, 10000/s'",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -45,7 +45,7 @@ The command fails if a window goes over the limit; a missed target is only marke
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.only, "only", "", "run only the rows whose names match this `regexp`")
-	flags.DurationVar(&f.duration, "duration", time.Minute, "of each row, in virtual time")
+	flags.DurationVar(&f.duration, "duration", time.Minute, "of each target and other row, in virtual time")
 	flags.Uint64Var(&f.seed, "seed", 1, "of the arrivals and the network")
 	flags.BoolVar(&f.json, "json", false, "print JSON instead of tables")
 	return cmd
@@ -72,10 +72,21 @@ func (f *targetsFlags) run(ctx context.Context, out, progress io.Writer) error {
 	} else {
 		_, err = io.WriteString(out, targetsText(results, f.duration))
 	}
-	if slices.ContainsFunc(results, func(r targets.Result) bool { return r.Over > 0 }) {
-		return errors.New("a window went over the limit")
+	return errors.Join(err, targetsMissed(results))
+}
+
+// targetsMissed returns an error that names each row that missed a target.
+func targetsMissed(results []targets.Result) error {
+	var lines []string
+	for _, r := range results {
+		if len(r.Missed()) > 0 {
+			lines = append(lines, fmt.Sprintf("  %s (%s)", r.Name(), strings.Join(r.Missed(), ", ")))
+		}
 	}
-	return err
+	if len(lines) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%d of %d rows missed a target:\n%s", len(lines), len(results), strings.Join(lines, "\n"))
 }
 
 func (f *targetsFlags) simulate(ctx context.Context, rows []targets.Row, progress io.Writer) ([]targets.Result, error) {
@@ -99,8 +110,8 @@ func targetsJSON(results []targets.Result) any {
 	type entry struct {
 		Name string `json:"name"`
 		targets.Result
-		Target *targets.Target `json:"target,omitempty"`
-		Missed []string        `json:"missed"`
+		Target targets.Target `json:"target"`
+		Missed []string       `json:"missed"`
 	}
 	var entries []entry
 	for _, r := range results {
@@ -109,34 +120,55 @@ func targetsJSON(results []targets.Result) any {
 	return map[string]any{"rows": entries}
 }
 
+var targetsTitles = map[targets.Group]string{
+	targets.Fast:    "Round trips and accuracy",
+	targets.Other:   "Other shapes, which have no target for the share of ideal",
+	targets.Slow:    "Slow limits and quotas",
+	targets.Waiting: "Workers that always wait",
+}
+
 func targetsText(results []targets.Result, duration time.Duration) string {
-	fleet := []string{"nodes", "rate", "burst", "round trip", "traffic"}
-	with := report.Table{slices.Concat(fleet, []string{"of ideal", "target", "calls", "target", "over", "missed"})}
-	without := report.Table{slices.Concat(fleet, []string{"of ideal", "calls", "over", "missed"})}
-	for _, r := range results {
-		fleet := []string{
-			report.Number(float64(r.Nodes)), report.Number(float64(r.Limit.Rate)) + "/s", report.Number(float64(r.Limit.Burst)),
-			r.RoundTrip.String(), r.Traffic,
-		}
-		share, calls, over, missed := report.Percent(r.ShareOfIdeal), report.Number(r.Calls), report.Number(r.Over), strings.Join(r.Missed(), ", ")
-		if r.Target == nil {
-			without.Add(append(fleet, share, calls, over, missed)...)
-		} else {
-			wanted := strconv.FormatFloat(100*r.Target.ShareOfIdeal, 'g', 4, 64) + "%"
-			with.Add(append(fleet, share, wanted, calls, report.Number(r.Target.Calls), over, missed)...)
-		}
-	}
 	var text strings.Builder
-	if len(with) > 1 {
-		fmt.Fprintf(&text, "\nRound trips and accuracy\n\n%s", with)
-	}
-	if len(without) > 1 {
-		fmt.Fprintf(&text, "\nOther shapes, which must only stay within the limit and pure Redis's 1,000 calls\n\n%s", without)
+	var table report.Table
+	for i, r := range results {
+		headings, cells := targetsLine(r)
+		if table == nil {
+			table.Add(headings...)
+		}
+		table.Add(cells...)
+		if i+1 == len(results) || results[i+1].Group != r.Group {
+			fmt.Fprintf(&text, "\n%s\n\n%s", targetsTitles[r.Group], table)
+			table = nil
+		}
 	}
 	fmt.Fprintf(&text, `
-Default options, Poisson arrivals, %v of virtual time. Loads are multiples of the rate.
+Default options. Fast limits get Poisson arrivals for %v of virtual time. Loads are multiples of the rate.
 Calls are script calls, one for each key synced, per 1,000 decisions. Ideal is one central bucket with no latency.
-Over is the most tokens by which any window exceeded burst + rate x its length.
+Early counts refusals of keys that were well within their limit, and must be 0.
+Over is the most tokens by which any window exceeded burst + rate x its length, and must be 0.
 `, duration)
 	return text.String()
+}
+
+// targetsLine returns a result's cells, and the headings of its group's table.
+func targetsLine(r targets.Result) (headings, cells []string) {
+	add := func(heading, cell string) { headings, cells = append(headings, heading), append(cells, cell) }
+	add("nodes", report.Number(float64(r.Nodes)))
+	add("limit", r.Limit.String())
+	add("round trip", r.RoundTrip.String())
+	add("traffic", r.Traffic)
+	add("of ideal", report.Percent(r.ShareOfIdeal))
+	if r.Target.ShareOfIdeal > 0 {
+		add("target", strconv.FormatFloat(100*r.Target.ShareOfIdeal, 'g', 4, 64)+"%")
+	}
+	add("calls", report.Number(r.Calls))
+	add("target", report.Number(r.MostCalls()))
+	if r.Target.Fairness > 0 {
+		add("slowest node / fastest", report.Number(r.Fairness))
+		add("target", report.Number(r.Target.Fairness))
+	}
+	add("early", report.Number(float64(r.EarlyRefusals)))
+	add("over", report.Number(r.Over))
+	add("missed", strings.Join(r.Missed(), ", "))
+	return headings, cells
 }

@@ -2,6 +2,7 @@ package oracle
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/tokenlease/tokenlease/internal/traffic"
@@ -13,6 +14,9 @@ type Score struct {
 	Requests, Admitted, IdealAdmitted int64
 	Tokens, IdealTokens               int64   // the costs of those admitted
 	Over                              float64 // the worst window's excess on any key, in tokens
+	// EarlyRefusals counts the refusals of keys that were well within their limit.
+	// [Judge.Refuse] has the definition.
+	EarlyRefusals int64
 }
 
 // ShareOfIdeal returns the tokens admitted over those that the ideal admits, or
@@ -34,44 +38,89 @@ func (s Score) Add(o Score) Score {
 	return Score{
 		Requests: s.Requests + o.Requests, Admitted: s.Admitted + o.Admitted, IdealAdmitted: s.IdealAdmitted + o.IdealAdmitted,
 		Tokens: s.Tokens + o.Tokens, IdealTokens: s.IdealTokens + o.IdealTokens, Over: max(s.Over, o.Over),
+		EarlyRefusals: s.EarlyRefusals + o.EarlyRefusals,
 	}
 }
 
 // A Judge scores a run with any number of keys under one limit. Its memory
 // follows the keys in use, not all those seen.
 type Judge struct {
-	rate, burst float64
-	buckets     table[*bucket]
-	windows     table[*Window]
-	score       Score
+	limit    limit
+	stricter []limit
+	demands  table[*demand]
+	windows  table[*Window]
+	score    Score
+}
+
+// demand is what the judge knows of the calls for one key.
+type demand struct {
+	ideal    bucket
+	promises []promise // one for each of the stricter buckets
+	lastCall time.Duration
 }
 
 // NewJudge returns a Judge. Its arguments are those of [NewWindow].
 func NewJudge(rate, burst float64, horizon time.Duration) *Judge {
-	j := &Judge{rate: rate, burst: burst}
-	j.buckets = newTable(
-		func() *bucket { return new(bucket) },
-		func(b *bucket, now time.Duration) bool { return b.spentAt(now, rate) == 0 })
+	j := &Judge{limit: limit{rate: rate, burst: burst}}
+	j.stricter = j.limit.stricter()
+	j.demands = newTable(
+		func() *demand { return &demand{promises: make([]promise, len(j.stricter))} },
+		j.fresh)
 	j.windows = newTable(
 		func() *Window { return NewWindow(rate, burst, horizon) },
 		(*Window).settled)
 	return j
 }
 
+// fresh reports whether a key has been idle for long enough to count as new.
+func (j *Judge) fresh(d *demand, now time.Duration) bool {
+	if now-d.lastCall < freshAfter || d.ideal.spentAt(j.limit, now) > 0 {
+		return false
+	}
+	for i, l := range j.stricter {
+		if l.rate > 0 && d.promises[i].spentAt(l, now) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
 // Offer records a request, and reports whether the ideal admits it. Requests
 // must come in time order.
 func (j *Judge) Offer(a traffic.Arrival) (ideal bool) {
 	j.score.Requests++
-	b := j.buckets.get(a.Key, a.At)
-	spent := b.spentAt(a.At, j.rate) + float64(a.N)
-	// Without the margin, rounding refuses a request that comes just as its token does.
-	if spent > j.burst+1e-9 {
+	d := j.demands.get(a.Key, a.At)
+	if j.fresh(d, a.At) {
+		clear(d.promises)
+	}
+	d.lastCall = a.At
+	spent := d.ideal.spentAt(j.limit, a.At)
+	for i, l := range j.stricter {
+		d.promises[i].offer(l, a.At, a.N, spent == 0)
+	}
+	if spent += float64(a.N); !j.limit.holds(spent) {
 		return false
 	}
-	*b = bucket{spent: spent, at: a.At}
+	d.ideal = bucket{spent: spent, at: a.At}
 	j.score.IdealAdmitted++
 	j.score.IdealTokens += int64(a.N)
 	return true
+}
+
+// Refuse records that the limiter refused a request. The refusal is early if all
+// the key's calls so far, admitted or not, fit in one of these buckets:
+//
+//   - 90% of the rate, and the burst less the [Slack];
+//   - with a burst of up to 256, the whole burst and no refill;
+//   - with a burst of up to 256, half the rate and half the burst.
+//
+// Calls that were offered while this one waited for its answer count too, since
+// they may have overtaken it.
+func (j *Judge) Refuse(a traffic.Arrival) {
+	d := j.demands.get(a.Key, a.At)
+	if slices.ContainsFunc(d.promises, func(p promise) bool { return p.covers(a.At) }) {
+		j.score.EarlyRefusals++
+	}
 }
 
 // Admit records that the limiter admitted a request, in a call that returned at
@@ -87,14 +136,14 @@ func (j *Judge) Admit(a traffic.Arrival, end time.Duration) {
 // Score returns the score so far.
 func (j *Judge) Score() Score { return j.score }
 
-// A bucket is the ideal's state for one key. The zero value is full.
+// A bucket is the state of a token bucket. The zero value is full.
 type bucket struct {
 	spent float64
 	at    time.Duration
 }
 
-func (b *bucket) spentAt(now time.Duration, rate float64) float64 {
-	return max(0, b.spent-rate*float64(now-b.at)/float64(time.Second))
+func (b *bucket) spentAt(l limit, now time.Duration) float64 {
+	return max(0, b.spent-l.refill(now-b.at))
 }
 
 // A table holds a state per key, and drops those that are as good as new.

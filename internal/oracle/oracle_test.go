@@ -121,7 +121,7 @@ func TestJudgeForgetsOnlySettledKeys(t *testing.T) {
 		j.Offer(a)
 		j.Admit(a, a.At)
 	}
-	assert.LessOrEqual(t, len(j.buckets.states), minSweep)
+	assert.LessOrEqual(t, len(j.demands.states), 2*int(freshAfter/ms)+2)
 	assert.LessOrEqual(t, len(j.windows.states), minSweep)
 
 	drain.At = 100 * time.Second

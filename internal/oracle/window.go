@@ -1,6 +1,7 @@
 // Package oracle judges a limiter from outside: whether any window of time held
-// more admissions than the limit allows, and how the admissions compare with
-// those of one central bucket. It shares no code with the limiter.
+// more admissions than the limit allows, how the admissions compare with those
+// of one central bucket, and whether any call was refused early. It shares no
+// code with the limiter.
 package oracle
 
 import (

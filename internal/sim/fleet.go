@@ -132,6 +132,8 @@ func (f *Fleet) allow(a traffic.Arrival) {
 func (f *Fleet) decided(a traffic.Arrival, admitted bool) {
 	if admitted {
 		f.judge.Admit(a, f.now)
+	} else {
+		f.judge.Refuse(a)
 	}
 	if f.OnDecision != nil {
 		f.OnDecision(a, f.now, admitted)

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"slices"
 	"testing"
 	"time"
 
@@ -9,7 +8,6 @@ import (
 
 	"github.com/tokenlease/tokenlease/internal/traffic"
 	"github.com/tokenlease/tokenlease/lease"
-	"github.com/tokenlease/tokenlease/localcache"
 )
 
 func eightNodes() Config {
@@ -27,29 +25,6 @@ func assertAccurate(t *testing.T, r Result, share, calls float64) {
 	assert.GreaterOrEqual(t, r.ShareOfIdeal(), share)
 	assert.LessOrEqual(t, 1000*float64(r.Calls)/float64(r.Requests), calls)
 	t.Logf("%.2f%% of ideal, %.2f calls per 1,000", 100*r.ShareOfIdeal(), 1000*float64(r.Calls)/float64(r.Requests))
-}
-
-func TestLeasesSaveCallsAndWasteLittle(t *testing.T) {
-	shaped := func(multiple float64, change func(*traffic.Spec)) traffic.Spec {
-		spec := load(multiple, 12*time.Second)
-		change(&spec)
-		return spec
-	}
-	for name, row := range map[string]struct {
-		spec         traffic.Spec
-		share, calls float64
-	}{
-		"under the limit":   {load(0.8, 12*time.Second), 0.999, 2.5},
-		"over the limit":    {load(2, 12*time.Second), 0.99, 2.5},
-		"a moving hot node": {shaped(2, func(s *traffic.Spec) { s.Skew, s.Rotate = 0.9, time.Second }), 0.99, 5},
-		"floods":            {shaped(1, func(s *traffic.Spec) { s.Shape = traffic.Floods(3*time.Second, time.Second/2, 0.05, 4) }), 0.95, 15},
-		// A fifth as many decisions share the same renewals.
-		"varied costs": {shaped(0.8/5.5, func(s *traffic.Spec) { s.MaxCost = 10 }), 0.995, 20},
-	} {
-		t.Run(name, func(t *testing.T) {
-			assertAccurate(t, Run(eightNodes(), row.spec.Arrivals()), row.share, row.calls)
-		})
-	}
 }
 
 func TestLostRepliesCostLittle(t *testing.T) {
@@ -198,54 +173,5 @@ func TestACrashLosesNoMoreThanItsBound(t *testing.T) {
 		} else {
 			assert.Positive(t, clean-crashed)
 		}
-	}
-}
-
-// Workers that always wait.
-func TestWaitersUseTheRateAndShareIt(t *testing.T) {
-	for name, row := range map[string]struct {
-		limit             lease.Limit
-		nodes, workers, n int
-		seconds, calls    float64
-	}{
-		"paced":           {lease.PerSecond(500).WithBurst(1), 4, 4, 1, 3, 1100},
-		"leased":          {lease.PerSecond(30_000).WithBurst(600), 8, 4, 1, 3, 20},
-		"one worker":      {lease.PerSecond(30_000).WithBurst(600), 4, 1, 1, 3, 20},
-		"many workers":    {lease.PerSecond(400_000), 4, 250, 50, 5, 20},
-		"long queues":     {lease.PerSecond(50).WithBurst(1), 4, 50, 1, 30, 1100},
-		"large calls":     {lease.PerSecond(1000).WithBurst(100), 4, 2, 60, 10, 1100},
-		"slow":            {lease.PerMinute(20).WithBurst(1), 3, 1, 1, 180, 20_000},
-		"a shallow burst": {lease.PerSecond(2000).WithBurst(30), 8, 3, 1, 2, 1100},
-	} {
-		t.Run(name, func(t *testing.T) {
-			f := New(Config{Nodes: row.nodes, Limit: row.limit, RoundTrip: time.Millisecond})
-			end := time.Duration(row.seconds * float64(time.Second))
-			late := make([]float64, row.nodes) // tokens after the first third
-			var work func(node int)
-			work = func(node int) {
-				r := f.newRequest(traffic.Arrival{At: f.now, Node: node, Key: "k", N: row.n}, localcache.Wait)
-				r.Deadline = localcache.Never
-				r.then = func(r *request) {
-					assert.NoError(t, r.Err)
-					if f.judge.Admit(r.arrival, f.now); f.now > end/3 {
-						late[node] += float64(row.n)
-					}
-					f.at(f.now+time.Microsecond, func() { work(node) })
-				}
-				r.start(f.nodes[node])
-			}
-			for i := range row.nodes * row.workers {
-				f.at(f.upTo(10*time.Millisecond), func() { work(i % row.nodes) })
-			}
-			f.runUntil(end)
-			score := f.judge.Score()
-			ideal := float64(row.limit.Burst) + float64(row.limit.Rate)*row.seconds
-			calls := 1000 * float64(f.result.Calls) / float64(score.Admitted)
-			t.Logf("%.2f%% of the limit, %.1f calls per 1,000, %v", 100*float64(score.Tokens)/ideal, calls, late)
-			assert.Zero(t, score.Over)
-			assert.GreaterOrEqual(t, float64(score.Tokens), 0.97*ideal)
-			assert.GreaterOrEqual(t, slices.Min(late), 0.6*slices.Max(late))
-			assert.LessOrEqual(t, calls, row.calls)
-		})
 	}
 }

@@ -20,8 +20,8 @@ type Arrival struct {
 	N    int
 }
 
-// A Spec describes Poisson traffic. With only Rate and Duration set, it is a
-// steady stream of one-token requests for one key on one node.
+// A Spec describes traffic. With only Rate and Duration set, it is a steady
+// Poisson stream of one-token requests for one key on one node.
 type Spec struct {
 	Nodes    int
 	Rate     float64 // requests a second to the whole fleet, where Shape is 1
@@ -29,6 +29,9 @@ type Spec struct {
 	Seed     uint64
 
 	Shape Shape // nil is steady
+	// Paced spaces the requests evenly instead of at random, so that a steady
+	// stream has exactly Rate x Duration of them.
+	Paced bool
 
 	Skew   float64       // the hot node's share of the requests; 0 spreads them evenly
 	Rotate time.Duration // how often the next node becomes the hot one; 0 keeps node 0
@@ -56,8 +59,14 @@ func (s Spec) Arrivals() iter.Seq[Arrival] {
 		rng := rand.New(rand.NewPCG(s.Seed, stream))
 		key := s.keyPicker(rng)
 		meanGap := float64(time.Second) / (s.Rate * peak)
+		gap, first := rng.ExpFloat64, 0.5
+		if s.Paced {
+			gap = func() float64 { return 1 }
+		} else {
+			first = gap()
+		}
 		// The clock is a float so that gaps under a nanosecond still add up.
-		for clock := rng.ExpFloat64() * meanGap; clock < float64(s.Duration); clock += rng.ExpFloat64() * meanGap {
+		for clock := first * meanGap; clock < float64(s.Duration); clock += gap() * meanGap {
 			at := time.Duration(clock)
 			// Thinning a Poisson stream at the peak rate leaves one that follows the shape.
 			if load := shape.At(at); load < peak && rng.Float64()*peak >= load {

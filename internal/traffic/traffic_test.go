@@ -98,3 +98,11 @@ func TestCosts(t *testing.T) {
 	assert.InDelta(t, 1, traffic.Spec{}.MeanCost(), 0)
 	assertCounts(t, map[int]float64{1: 1000, 2: 1000, 3: 1000}, countBy(spec, func(a traffic.Arrival) int { return a.N }))
 }
+
+func TestPacedRequestsAreEvenlySpaced(t *testing.T) {
+	var times []time.Duration
+	for a := range (traffic.Spec{Paced: true, Rate: 500, Duration: 6 * time.Millisecond}).Arrivals() {
+		times = append(times, a.At)
+	}
+	assert.Equal(t, []time.Duration{time.Millisecond, 3 * time.Millisecond, 5 * time.Millisecond}, times)
+}

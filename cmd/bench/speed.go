@@ -29,7 +29,7 @@ func newSpeedCommand() *cobra.Command {
 	var f speedFlags
 	cmd := &cobra.Command{
 		Use:   "speed --redis URL",
-		Short: "Time every call beside its fastest peer, on a real server",
+		Short: "Time the common calls beside their fastest peers, on a real server",
 		Example: `  bench speed --redis redis://localhost:6379
   bench speed --redis redis://localhost:6379 --only '^Allow, cold, 256' --cpuprofile cpu.prof`,
 		Args: cobra.NoArgs,

@@ -29,8 +29,8 @@ func TestSpeedRunsTheChosenPaths(t *testing.T) {
 }
 
 func TestSpeedFlags(t *testing.T) {
-	out, _ := benchOK(t, "speed --list --only ^Pause")
-	assert.Equal(t, "Pause, hot\nPause, cold\n", out)
+	out, _ := benchOK(t, "speed --list --only ^AllowAll.*cold")
+	assert.Equal(t, "AllowAll of 3, cold, 1 caller\nAllowAll of 3, cold, 256 callers\n", out)
 	assert.Contains(t, benchFails(t, "speed"), "--redis URL")
 	assert.Contains(t, benchFails(t, "speed --only ("), "--only")
 	assert.Contains(t, benchFails(t, "speed --only nothing"), "--list")

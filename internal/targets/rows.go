@@ -17,7 +17,9 @@ const (
 )
 
 // All returns the whole table.
-func All() []Row { return slices.Concat(fastRows(), otherRows(), slowRows(), waitingRows()) }
+func All() []Row {
+	return slices.Concat(fastRows(), otherRows(), slowRows(), WaitingOnRedis(), waitingRows())
+}
 
 // fastRows returns limits of many tokens a second, each with its own target.
 func fastRows() []Row {
@@ -76,14 +78,25 @@ func otherRows() []Row {
 	}
 }
 
-// waitingRows returns fleets whose workers always wait for their next token.
+// The targets of workers that always wait.
+const (
+	fair, veryFair = 0.6, 0.8
+	// Without leases each wait takes one call, and a few take two.
+	leased, unleased = 20, 1100
+)
+
+// WaitingOnRedis returns the rows that "bench speed" also runs on a real server.
+func WaitingOnRedis() []Row {
+	return []Row{
+		waiting(8, lease.PerSecond(1000).WithBurst(1), 4, 1, 3*time.Second).wantShared(fair, unleased),
+		waiting(8, lease.PerSecond(30_000).WithBurst(600), 4, 1, 3*time.Second).wantShared(fair, leased),
+	}
+}
+
+// waitingRows returns more fleets whose workers always wait for their next token.
 func waitingRows() []Row {
-	const fair, veryFair = 0.6, 0.8
-	// Without leases each wait takes one call, and a few take a second.
-	const leased, unleased = 20, 1100
 	rows := []Row{
 		waiting(4, lease.PerSecond(500).WithBurst(1), 4, 1, 3*time.Second).wantShared(fair, unleased),
-		waiting(8, lease.PerSecond(30_000).WithBurst(600), 4, 1, 3*time.Second).wantShared(fair, leased),
 		waiting(4, lease.PerSecond(30_000).WithBurst(600), 1, 1, 3*time.Second).wantShared(fair, leased),
 		waiting(4, lease.PerSecond(400_000), 250, 50, 5*time.Second).wantShared(fair, leased),
 		waiting(4, lease.PerSecond(50).WithBurst(1), 50, 1, 30*time.Second).wantShared(fair, unleased),
@@ -144,7 +157,7 @@ func waiting(nodes int, limit lease.Limit, workers, cost int, duration time.Dura
 	return Row{
 		Group: Waiting, Nodes: nodes, Limit: limit, RoundTrip: ms, duration: duration,
 		Traffic: fmt.Sprintf("%d waiting on each node, cost %d", workers, cost),
-		waiters: sim.Waiters{PerNode: workers, Cost: cost},
+		Waiters: sim.Waiters{PerNode: workers, Cost: cost},
 	}
 }
 

@@ -33,11 +33,11 @@ type Row struct {
 	Limit     lease.Limit
 	RoundTrip time.Duration
 	Target    Target
+	Waiters   sim.Waiters // the traffic of the Waiting group, which has no spec
 
 	spec     traffic.Spec  // without its nodes, duration and seed
 	load     float64       // if set, spec's rate is what asks the average key for this multiple of its rate
 	duration time.Duration // if set, it replaces the duration given to Run
-	waiters  sim.Waiters   // the traffic of the Waiting group, which has no spec
 }
 
 // A Target is what a row must achieve. Besides, no row may refuse a call early or
@@ -81,7 +81,7 @@ func (r Row) Run(ctx context.Context, duration time.Duration, seed uint64) (Resu
 	}
 	config := sim.Config{Nodes: r.Nodes, Limit: r.Limit, RoundTrip: r.RoundTrip, Seed: seed}
 	if r.Group == Waiting {
-		got, err := sim.RunWaiters(config, r.waiters, r.duration)
+		got, err := sim.RunWaiters(config, r.Waiters, r.duration)
 		if err != nil {
 			return Result{}, fmt.Errorf("%s: %w", r.Name(), err)
 		}

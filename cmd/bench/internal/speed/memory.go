@@ -26,7 +26,7 @@ func touch(ctx context.Context, n int, side timing.Side) error {
 	var wg sync.WaitGroup
 	for caller := range tallies {
 		wg.Go(func() {
-			next := timing.Fresh(0)(caller)
+			next := timing.Fresh()(caller)
 			for i := caller; i < n && ctx.Err() == nil; i += touchCallers {
 				side(caller, next(1), &tallies[caller])
 			}

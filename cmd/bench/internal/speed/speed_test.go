@@ -28,7 +28,7 @@ func TestEveryPathOfModestSizeRuns(t *testing.T) {
 	for _, path := range Paths() {
 		require.False(t, names[path.Name], "two paths are called %s", path.Name)
 		names[path.Name] = true
-		if strings.Contains(path.Name, "0,000 ") || strings.Contains(path.Name, "1,000 nodes") {
+		if strings.Contains(path.Name, "0,000 ") {
 			continue
 		}
 		t.Run(path.Name, func(t *testing.T) {

@@ -8,31 +8,28 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tokenlease/tokenlease/lease"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
+	"github.com/tokenlease/tokenlease/internal/targets"
 	"github.com/tokenlease/tokenlease/redisstore"
 )
 
 // A pacing is a fleet of workers that do nothing but wait for one key.
-type pacing struct {
-	limit          lease.Limit
-	nodes, workers int // workers on each node
-	calls          target
-}
+type pacing targets.Row
 
-func waitingPaths() []Path {
-	// "About one call a token", with a tenth for the syncs that take none.
-	onePerToken := atMost(1100)
-	return []Path{
-		{"Waiting, 8 nodes, 1,000/s, burst 1", pacing{lease.PerSecond(1000).WithBurst(1), 8, 4, onePerToken}.run},
-		{"Waiting, 8 nodes, 30,000/s, burst 600", pacing{lease.PerSecond(30_000).WithBurst(600), 8, 4, atMost(20)}.run},
+func waitingPaths() (paths []Path) {
+	for _, row := range targets.WaitingOnRedis() {
+		name := fmt.Sprintf("Waiting, %d nodes, %s/s, burst %d", row.Nodes, report.Number(float64(row.Limit.Rate)), row.Limit.Burst)
+		paths = append(paths, Path{name, pacing(row).run})
 	}
+	return paths
 }
 
 func (p pacing) run(r *rig) ([]Line, error) {
-	r.limit = p.limit
+	r.limit = p.Limit
 	length := 10 * time.Duration(r.effort.Rounds) * r.effort.Round // several lease TTLs, by default
 	prefix, network := r.server.NewPrefix(), r.server.Network(0)
-	waits := make([]func(context.Context) error, p.nodes)
+	waits := make([]func(context.Context) error, p.Nodes)
 	for i := range waits {
 		lim := r.limiterOn(redisstore.New(r.client(r.server.Options(network)), redisstore.WithPrefix(prefix)), "api")
 		waits[i] = func(ctx context.Context) error { return lim.Wait(ctx, "key") }
@@ -44,11 +41,11 @@ func (p pacing) run(r *rig) ([]Line, error) {
 	if err != nil {
 		return nil, err
 	}
-	calls := network.Counts().Scripts // one key, so one sync each
+	calls := network.Counts().Scripts // with one key, each script call is one sync
 
-	// The same workers in one process, on one x/time/rate limiter.
-	central := (&localBuckets{limit: p.limit}).get("key")
-	_, centralUsed, err := p.work(r.ctx, length/2, slices.Repeat([]func(context.Context) error{central.Wait}, p.nodes))
+	// The peer is the same workers in one process, on one x/time/rate limiter.
+	central := (&contender.LocalBuckets{Limit: p.Limit}).Get("key")
+	_, centralUsed, err := p.work(r.ctx, length/2, slices.Repeat([]func(context.Context) error{central.Wait}, p.Nodes))
 	if err != nil {
 		return nil, err
 	}
@@ -56,9 +53,9 @@ func (p pacing) run(r *rig) ([]Line, error) {
 		return []Line{{Unit: "% of the rate", Doubt: "no wait ended: the round is too short."}}, nil
 	}
 	return []Line{
-		Line{Value: 100 * used, Unit: "% of the rate", Peer: &Peer{Name: xTime.name, Value: 100 * centralUsed, Ratio: used / centralUsed}}.against(atLeast(97)),
-		Line{Value: slices.Min(tokens) / slices.Max(tokens), Unit: "slowest node / fastest"}.against(atLeast(0.6)),
-		Line{Value: 1000 * float64(calls) / sum(tokens), Unit: "calls per 1,000"}.against(p.calls),
+		Line{Value: 100 * used, Unit: "% of the rate", Peer: &Peer{Name: xTime.name, Value: 100 * centralUsed, Ratio: used / centralUsed}}.against(atLeast(100 * p.Target.ShareOfIdeal)),
+		Line{Value: slices.Min(tokens) / slices.Max(tokens), Unit: "slowest node / fastest"}.against(atLeast(p.Target.Fairness)),
+		Line{Value: 1000 * float64(calls) / sum(tokens), Unit: "calls per 1,000"}.against(atMost(p.Target.Calls)),
 	}, nil
 }
 
@@ -70,7 +67,7 @@ func (p pacing) work(ctx context.Context, length time.Duration, waits []func(con
 	counts := make([]atomic.Int64, len(waits))
 	var wg sync.WaitGroup
 	start := time.Now()
-	for i := range len(waits) * p.workers {
+	for i := range len(waits) * p.Waiters.PerNode {
 		wg.Go(func() {
 			for node := i % len(waits); working.Err() == nil; {
 				if err := waits[node](working); err != nil {
@@ -88,7 +85,7 @@ func (p pacing) work(ctx context.Context, length time.Duration, waits []func(con
 	for i := range counts {
 		tokens = append(tokens, float64(counts[i].Load()))
 	}
-	allowed := float64(p.limit.Burst) + float64(p.limit.Rate)*time.Since(start).Seconds()
+	allowed := float64(p.Limit.Burst) + float64(p.Limit.Rate)*time.Since(start).Seconds()
 	err = context.Cause(working)
 	stop(nil)
 	wg.Wait()

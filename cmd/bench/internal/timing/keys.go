@@ -11,13 +11,13 @@ import (
 // most 1,024, in a slice that is valid until its next call.
 type Keys func(caller int) func(n int) []string
 
-// Among draws keys evenly from a fixed set of the given size, each padded to
-// at least length bytes. Callers read one shared table, which costs them nothing.
-func Among(size, length int) Keys {
+// Among draws keys evenly from a fixed set of the given size. Callers take slices
+// of one shared table, so getting a key costs them nothing.
+func Among(size int) Keys {
 	table := sync.OnceValue(func() []string {
 		keys := make([]string, size, size+maxBatch)
 		for i, id := range rand.Perm(size) {
-			keys[i] = string(appendKey(nil, 0, id, length))
+			keys[i] = string(appendKey(nil, 0, id))
 		}
 		for i := range maxBatch { // so that a batch never wraps
 			keys = append(keys, keys[i])
@@ -34,8 +34,8 @@ func Among(size, length int) Keys {
 	}
 }
 
-// Fresh gives each key once, padded to at least length bytes.
-func Fresh(length int) Keys {
+// Fresh gives each key once.
+func Fresh() Keys {
 	// Keys are cut from blocks, or each would add one to the side's allocations.
 	const block = 4096
 	return func(caller int) func(int) []string {
@@ -48,7 +48,7 @@ func Fresh(length int) Keys {
 		return func(n int) []string {
 			batch = batch[:0]
 			for range n {
-				key = appendKey(key[:0], caller, id, length)
+				key = appendKey(key[:0], caller, id)
 				id++
 				if text.Cap()-text.Len() < len(key) {
 					text.Reset()
@@ -62,14 +62,8 @@ func Fresh(length int) Keys {
 	}
 }
 
-// appendKey writes a key such as "user:3:42" into an empty buffer.
-func appendKey(key []byte, group, id, length int) []byte {
+// appendKey appends a key such as "user:3:42".
+func appendKey(key []byte, group, id int) []byte {
 	key = strconv.AppendInt(append(key, "user:"...), int64(group), 10)
-	key = strconv.AppendInt(append(key, ':'), int64(id), 10)
-	for len(key) < length {
-		key = append(key, padding[:min(len(padding), length-len(key))]...)
-	}
-	return key
+	return strconv.AppendInt(append(key, ':'), int64(id), 10)
 }
-
-var padding = strings.Repeat("x", 256)

@@ -24,7 +24,7 @@ func taking(d time.Duration, admitted bool, err error) timing.Side {
 func TestRatesAndRatios(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		down := errors.New("down")
-		plan := timing.Plan{Callers: 3, Keys: timing.Among(1, 0), Rounds: 3, Round: 30 * time.Millisecond}
+		plan := timing.Plan{Callers: 3, Keys: timing.Among(1), Rounds: 3, Round: 30 * time.Millisecond}
 		results, err := plan.Run(t.Context(), map[string]timing.Side{
 			"fast":    taking(10*time.Microsecond, true, nil),  // in batches
 			"slow":    taking(20*time.Millisecond, false, nil), // runs past the end of its round
@@ -56,7 +56,7 @@ func TestSidesTakeTurnsAndOneSlowRoundIsIgnored(t *testing.T) {
 				return true, nil
 			})
 		}
-		plan := timing.Plan{Callers: 1, Keys: timing.Fresh(0), Rounds: 3, Round: 9 * time.Millisecond}
+		plan := timing.Plan{Callers: 1, Keys: timing.Fresh(), Rounds: 3, Round: 9 * time.Millisecond}
 		results, err := plan.Run(t.Context(), map[string]timing.Side{"a": side("a"), "b": side("b"), "c": side("c")})
 		require.NoError(t, err)
 		assert.Equal(t, []string{"a", "b", "c", "b", "c", "a", "c", "a", "b"}, turns)
@@ -68,7 +68,7 @@ var kept *[64]byte
 
 func TestAllocationsAreTheSidesOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		plan := timing.Plan{Callers: 1, Keys: timing.Fresh(0), Rounds: 3, Round: 10 * time.Millisecond}
+		plan := timing.Plan{Callers: 1, Keys: timing.Fresh(), Rounds: 3, Round: 10 * time.Millisecond}
 		results, err := plan.Run(t.Context(), map[string]timing.Side{"none": taking(time.Microsecond, true, nil), "one": timing.Each(func(string) (bool, error) {
 			time.Sleep(time.Microsecond)
 			kept = new([64]byte)
@@ -83,18 +83,18 @@ func TestAllocationsAreTheSidesOwn(t *testing.T) {
 func TestRunStopsWhenCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := timing.Plan{Callers: 1, Keys: timing.Fresh(0), Rounds: 1, Round: time.Hour}.Run(ctx, map[string]timing.Side{"never called": nil})
+	_, err := timing.Plan{Callers: 1, Keys: timing.Fresh(), Rounds: 1, Round: time.Hour}.Run(ctx, map[string]timing.Side{"never called": nil})
 	assert.ErrorIs(t, err, context.Canceled)
 }
 
 func TestKeys(t *testing.T) {
 	for name, c := range map[string]struct {
-		keys             timing.Keys
-		distinct, length int
+		keys     timing.Keys
+		distinct int
 	}{
-		"one":   {timing.Among(1, 20), 1, 20},
-		"among": {timing.Among(1500, 1024), 1500, 1024},
-		"fresh": {timing.Fresh(1024), 12 * (1 + 1024 + 600), 1024},
+		"one":   {timing.Among(1), 1},
+		"among": {timing.Among(1500), 1500},
+		"fresh": {timing.Fresh(), 12 * (1 + 1024 + 600)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			seen := map[string]bool{}
@@ -104,7 +104,6 @@ func TestKeys(t *testing.T) {
 					batch := next(n)
 					require.Len(t, batch, n)
 					for _, key := range batch {
-						require.Len(t, key, c.length)
 						seen[key] = true
 					}
 				}

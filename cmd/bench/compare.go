@@ -12,8 +12,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/chart"
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/drive"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
@@ -52,7 +50,7 @@ func (f *compareFlags) run(ctx context.Context, out, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	// The flood makes the best picture; flat out has no traffic to draw.
+	// The flood makes the best picture. The flat-out phase has no arrivals to draw.
 	plotted := slices.IndexFunc(phases, func(p *comparedPhase) bool { return p.Name == floodPhase })
 	if plotted < 0 {
 		plotted = slices.IndexFunc(phases, func(p *comparedPhase) bool { return !p.load.FlatOut })
@@ -61,7 +59,7 @@ func (f *compareFlags) run(ctx context.Context, out, progress io.Writer) error {
 		if plotted < 0 {
 			return errors.New("--plot needs a steady or flood phase")
 		}
-		if err := chart.CheckPath(f.plot); err != nil {
+		if err := report.CheckPlotPath(f.plot); err != nil {
 			return err
 		}
 	}
@@ -86,12 +84,7 @@ func (f *compareFlags) run(ctx context.Context, out, progress io.Writer) error {
 		Server: server.String(), Embedded: server.Embedded(), Nodes: f.nodes, Rate: f.rate, Burst: f.burst,
 		Skew: f.skew, AddedLatency: f.latency, Seed: f.seed, Phases: phases,
 	}
-	if f.json {
-		err = report.JSON(out, all)
-	} else {
-		_, err = fmt.Fprint(out, all)
-	}
-	if err != nil || f.plot == "" {
+	if err := printResult(out, f.json, all); err != nil || f.plot == "" {
 		return err
 	}
 	return all.timeline(phases[plotted]).Save(f.plot)
@@ -101,8 +94,8 @@ func (f *compareFlags) run(ctx context.Context, out, progress io.Writer) error {
 const peerTimeout = 250 * time.Millisecond
 
 // runFleet offers the load to a new fleet, on a bucket of its own.
-func (f *compareFlags) runFleet(ctx context.Context, server *testbed.Server, c contender.Contender, load drive.Load) (*drive.Result, error) {
-	config := contender.Config{Prefix: server.NewPrefix(), Limit: load.Limit, Callers: load.Callers}
+func (f *compareFlags) runFleet(ctx context.Context, server *testbed.Server, c testbed.Contender, load drive.Load) (*drive.Result, error) {
+	config := testbed.NodeConfig{Prefix: server.NewPrefix(), Limit: load.Limit, Callers: load.Callers}
 	if load.Fault != "" {
 		config.Timeout = peerTimeout
 	}
@@ -114,7 +107,7 @@ func (f *compareFlags) runFleet(ctx context.Context, server *testbed.Server, c c
 		if err != nil {
 			return nil, err
 		}
-		defer func() { _ = node.Close() }() // a crashed node's fails, and by then nothing depends on it
+		defer func() { _ = node.Close() }() // closing a crashed node fails, which does no harm
 		nodes[i] = drive.Node{Node: node, Network: network}
 		if err := connect(ctx, nodes[i], load.Callers); err != nil {
 			return nil, err
@@ -124,8 +117,8 @@ func (f *compareFlags) runFleet(ctx context.Context, server *testbed.Server, c c
 	return load.Run(ctx, nodes)
 }
 
-// connect does what happens once in a process's life, on keys that stay cold:
-// it loads the script and fills the connection pool.
+// connect loads the script and fills the connection pool, so that the run does
+// not count what a process does only once. It uses keys that the run does not.
 func connect(ctx context.Context, node drive.Node, callers int) error {
 	// On a busy machine the first call may outlast its timeout.
 	for giveUp := time.Now().Add(5 * time.Second); ; time.Sleep(50 * time.Millisecond) {
@@ -137,7 +130,7 @@ func connect(ctx context.Context, node drive.Node, callers int) error {
 	}
 	node.Network.SetLatency(time.Millisecond) // so that the calls overlap
 	var wg sync.WaitGroup
-	for i := range min(callers, contender.MaxPool) {
+	for i := range min(callers, testbed.MaxPool) {
 		// A connection that fails here is made again in the run.
 		wg.Go(func() { _, _ = node.Allow(ctx, "connection:"+strconv.Itoa(i)) })
 	}

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/drive"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
 	"github.com/tokenlease/tokenlease/internal/traffic"
 	"github.com/tokenlease/tokenlease/lease"
 )
@@ -36,7 +36,7 @@ type compareFlags struct {
 func (f *compareFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&f.redis, "redis", "", "`URL` of a real server, such as redis://localhost:6379 (default: embedded miniredis)")
+	flags.StringVar(&f.redis, "redis", "", redisHelp+" (default: embedded miniredis)")
 	flags.IntVar(&f.nodes, "nodes", 8, "limiters in the fleet, each with its own client")
 	flags.IntVar(&f.rate, "rate", 0, "the limit, in tokens a second (default 10000; 1000 on miniredis)")
 	flags.IntVar(&f.burst, "burst", 0, "the limit's burst (default: a tenth of the rate, and at least 500)")
@@ -53,7 +53,7 @@ func (f *compareFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.fault, "fault", "", "break the benchmark's own connections in a steady phase: crash, freeze or loss")
 	flags.Uint64Var(&f.seed, "seed", 1, "of the arrivals")
 	flags.StringVar(&f.plot, "plot", "", "draw admissions over time to a `FILE` ending in .svg or .png")
-	flags.BoolVar(&f.json, "json", false, "print JSON instead of tables")
+	flags.BoolVar(&f.json, "json", false, jsonHelp)
 	cmd.MarkFlagsMutuallyExclusive("fault", "phases")
 	cmd.MarkFlagsMutuallyExclusive("contenders", "lease-size")
 }
@@ -67,7 +67,7 @@ func (f *compareFlags) applyDefaults(given func(flag string) bool) {
 		rate, callers = 1000, 16
 	}
 	loads, duration, phases := []float64{0.8}, 2*time.Second, []string{steadyPhase, floodPhase, flatOutPhase}
-	if f.fault != "" { // only under overload does every stranded token show
+	if f.fault != "" { // a lost token costs an admission only under overload
 		loads, duration, phases = []float64{2}, 5*time.Second, []string{steadyPhase}
 	}
 	if !given("rate") {
@@ -102,7 +102,7 @@ func (f *compareFlags) validate() error {
 		return errors.New("--nodes, --rate, --burst and --callers must be at least 1")
 	case slices.ContainsFunc(f.leaseSizes, func(size int) bool { return size < 1 }):
 		return errors.New("--lease-size must be at least 1")
-	case !(slices.Min(loads) > 0): // NaN too
+	case !(slices.Min(loads) > 0): // written so that NaN fails too
 		return errors.New("--load and --flood must be above 0")
 	case !(f.skew >= 0 && f.skew <= 1):
 		return errors.New("--skew must be from 0 to 1")
@@ -122,18 +122,18 @@ func (f *compareFlags) validate() error {
 	return f.limit().Validate()
 }
 
-func (f *compareFlags) chooseContenders() ([]contender.Contender, error) {
-	unfit := func(c contender.Contender) bool { return c.NeedsRealRedis && f.redis == "" }
+func (f *compareFlags) chooseContenders() ([]testbed.Contender, error) {
+	unfit := func(c testbed.Contender) bool { return c.NeedsRealRedis && f.redis == "" }
 	if len(f.contenders) == 0 {
-		all := []contender.Contender{contender.RedisRate, contender.Rueidis, contender.Prefetch}
+		all := []testbed.Contender{testbed.RedisRate, testbed.Rueidis, testbed.Prefetch}
 		for _, size := range f.leaseSizes {
-			all = append(all, contender.Fixed(size))
+			all = append(all, testbed.Fixed(size))
 		}
-		return slices.DeleteFunc(append(all, contender.Tokenlease), unfit), nil
+		return slices.DeleteFunc(append(all, testbed.Tokenlease), unfit), nil
 	}
-	var chosen []contender.Contender
+	var chosen []testbed.Contender
 	for _, name := range f.contenders {
-		c, err := contender.Named(name)
+		c, err := testbed.ContenderNamed(name)
 		if err != nil {
 			return nil, err
 		}
@@ -145,7 +145,8 @@ func (f *compareFlags) chooseContenders() ([]contender.Contender, error) {
 	return chosen, nil
 }
 
-// quietLoad is enough for each node to take a batch, and lets the bucket refill behind them.
+// quietLoad is the load before the flood. It makes each prefetching node take a
+// batch, and is low enough for the central bucket to be full again afterwards.
 const quietLoad = 0.05
 
 func (f *compareFlags) choosePhases() ([]*comparedPhase, error) {

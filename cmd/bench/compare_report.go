@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/chart"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/drive"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
 )
@@ -104,7 +103,7 @@ server. Run with --redis URL for fair timings, for rueidislimiter, and for a hig
 `
 
 func (c comparison) fleet() string {
-	return fmt.Sprintf("%d nodes share a limit of %s/s with a burst of %s", c.Nodes, report.Number(float64(c.Rate)), report.Number(float64(c.Burst)))
+	return fmt.Sprintf("%d nodes share a limit of %s/s with a burst of %s", c.Nodes, report.Number(c.Rate), report.Number(c.Burst))
 }
 
 func (c comparison) String() string {
@@ -146,9 +145,9 @@ func (p *comparedPhase) faultTable() report.Table {
 		table = report.Table{{"contender", "loss bound", "tokens lost", "of ideal after the crash", "recovered in"}}
 	}
 	for _, r := range p.Results {
-		first, second := report.Number(float64(r.Failed)), report.Duration(r.Longest)
+		first, second := report.Number(r.Failed), report.Duration(r.Longest)
 		if p.load.Fault == drive.Crash {
-			first, second = report.Number(math.Ceil(r.Fault.LossBound)), report.Number(float64(r.Fault.Lost))
+			first, second = report.Number(math.Ceil(r.Fault.LossBound)), report.Number(r.Fault.Lost)
 		}
 		recovery := "not in this run"
 		if r.Fault.Recovery != nil {
@@ -159,18 +158,18 @@ func (p *comparedPhase) faultTable() report.Table {
 	return table
 }
 
-// troubles names what would make a row mislead if it went unsaid.
+// troubles returns a note for each contender whose row would mislead without one.
 func (p *comparedPhase) troubles() string {
 	var text string
 	for _, r := range p.Results {
 		if r.Shed > 0 {
-			text += fmt.Sprintf("- %s fell behind: %s requests waited %v for a caller and were shed.\n", r.Name, report.Number(float64(r.Shed)), drive.Patience)
+			text += fmt.Sprintf("- %s fell behind: %s requests waited %v for a caller and were shed.\n", r.Name, report.Number(r.Shed), drive.Patience)
 		}
 		if r.Overrun > p.load.Duration/50 && !p.load.FlatOut {
 			text += fmt.Sprintf("- %s finished %s late, and the refill in that time adds to its share of ideal.\n", r.Name, report.Duration(r.Overrun))
 		}
 		if r.Failed > 0 && p.load.Fault == "" {
-			text += fmt.Sprintf("- %s failed %s calls: %s\n", r.Name, report.Number(float64(r.Failed)), r.Error)
+			text += fmt.Sprintf("- %s failed %s calls: %s\n", r.Name, report.Number(r.Failed), r.Error)
 		}
 	}
 	if text == "" {
@@ -179,19 +178,19 @@ func (p *comparedPhase) troubles() string {
 	return "\n" + text
 }
 
-func (c comparison) timeline(p *comparedPhase) chart.Timeline {
-	t := chart.Timeline{Title: c.fleet() + "\n" + p.Title, Rate: float64(c.Rate), Burst: float64(c.Burst), Step: p.step}
-	end := p.load.Duration.Truncate(p.step) // what comes later would draw a last, nearly empty step
+func (c comparison) timeline(p *comparedPhase) report.Timeline {
+	t := report.Timeline{Title: c.fleet() + "\n" + p.Title, Rate: float64(c.Rate), Burst: float64(c.Burst), Step: p.step}
+	end := p.load.Duration.Truncate(p.step) // a partial last step would look like a drop in traffic
 	for _, a := range p.load.Arrivals {
 		if a.At < end {
-			t.Offered = chart.Count(t.Offered, t.Step, a.At, a.N)
+			t.Offered = report.AddTokens(t.Offered, t.Step, a.At, a.N)
 		}
 	}
 	for _, r := range p.Results {
-		series := chart.Series{Name: fmt.Sprintf("%s: %s round trips per 1,000 decisions, %s tokens over the limit", r.Name, report.Number(r.RoundTripsPer1000), report.Number(r.Over))}
+		series := report.Series{Name: fmt.Sprintf("%s: %s round trips per 1,000 decisions, %s tokens over the limit", r.Name, report.Number(r.RoundTripsPer1000), report.Number(r.Over))}
 		for _, at := range r.admittedAt {
 			if at < end {
-				series.Tokens = chart.Count(series.Tokens, t.Step, at, 1)
+				series.Tokens = report.AddTokens(series.Tokens, t.Step, at, 1)
 			}
 		}
 		t.Series = append(t.Series, series)

@@ -79,7 +79,7 @@ func (f *replayFlags) run(cmd *cobra.Command, path string) error {
 	}
 
 	result := f.summarize(t, outcome)
-	if err := f.print(cmd.OutOrStdout(), result); err != nil || f.plot == "" {
+	if err := printResult(cmd.OutOrStdout(), f.json, result); err != nil || f.plot == "" {
 		return err
 	}
 	return f.timeline(outcome).Save(f.plot)

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/chart"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/replay"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/trace"
@@ -64,7 +63,7 @@ func counted(n int64, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}
-	return report.Number(float64(n)) + " " + noun
+	return report.Number(n) + " " + noun
 }
 
 func span(seconds float64) string {
@@ -142,20 +141,20 @@ Crash loss is the most tokens of one key that one node could have lost.
 func (r replayed) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s%s.\nThe ideal admits %s and refuses %s", r.describe(), r.fleet,
-		report.Number(float64(r.IdealAdmitted)), report.Number(float64(r.Requests-r.IdealAdmitted)))
+		report.Number(r.IdealAdmitted), report.Number(r.Requests-r.IdealAdmitted))
 	if r.Oversize > 0 {
-		fmt.Fprintf(&text, ", %s of them for a cost above the burst", report.Number(float64(r.Oversize)))
+		fmt.Fprintf(&text, ", %s of them for a cost above the burst", report.Number(r.Oversize))
 	}
 
 	contenders := report.Table{{"contender", "round trips", "saved", "admitted", "of ideal", "wrongful refusals", "over", "crash loss"}}
 	for _, c := range r.Results {
-		contenders.Add(c.Name, report.Number(float64(c.ScriptCalls)), report.Percent(c.ShareSaved), report.Number(float64(c.Admitted)),
-			report.Percent(c.ShareOfIdeal), report.Number(float64(c.WrongfulRefusals)), report.Number(c.Over), report.Number(c.CrashLoss))
+		contenders.Add(c.Name, report.Number(c.ScriptCalls), report.Percent(c.ShareSaved), report.Number(c.Admitted),
+			report.Percent(c.ShareOfIdeal), report.Number(c.WrongfulRefusals), report.Number(c.Over), report.Number(c.CrashLoss))
 	}
 	keys := report.Table{{"key", "requests", "ideal refuses", "tokenlease refuses", "round trips", "saved"}}
 	for _, k := range r.TopKeys {
-		keys.Add(quotedKey(k.Key), report.Number(float64(k.Requests)), report.Number(float64(k.Requests-k.IdealAdmitted)),
-			report.Number(float64(k.Requests-k.Admitted)), report.Number(float64(k.Calls)), report.Percent(shareSaved(k.Calls, k.Requests)))
+		keys.Add(quotedKey(k.Key), report.Number(k.Requests), report.Number(k.Requests-k.IdealAdmitted),
+			report.Number(k.Requests-k.Admitted), report.Number(k.Calls), report.Percent(shareSaved(k.Calls, k.Requests)))
 	}
 	fmt.Fprintf(&text, ".\n\n%s\nThe busiest keys, and those that the limit refuses most\n\n%s%s\n%s\n",
 		contenders, keys, replayLegend, strings.ReplaceAll(r.Verdict, ". ", ".\n"))
@@ -171,14 +170,14 @@ func quotedKey(key string) string {
 	return strconv.Quote(key)
 }
 
-func (f *replayFlags) timeline(outcome replay.Report) chart.Timeline {
-	t := chart.Timeline{
+func (f *replayFlags) timeline(outcome replay.Report) report.Timeline {
+	t := report.Timeline{
 		Title: "Key " + quotedKey(outcome.Followed) + "\n" + f.describeFleet(),
 		Rate:  float64(f.fleet.Limit.Rate), Burst: float64(f.fleet.Limit.Burst), Step: outcome.Step, Offered: outcome.Offered,
 	}
 	for _, c := range outcome.Results {
 		name := fmt.Sprintf("%s: %s and %s tokens over the limit, across all keys", c.Name, counted(c.Calls, "round trip"), report.Number(c.Over))
-		t.Series = append(t.Series, chart.Series{Name: name, Tokens: c.Followed})
+		t.Series = append(t.Series, report.Series{Name: name, Tokens: c.Followed})
 	}
 	return t
 }

@@ -15,10 +15,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/time/rate"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/speed"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/timing"
 	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/redisstore"
 )
@@ -40,7 +39,7 @@ func newSoakCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.redis, "redis", "", "`URL` of a real server, such as redis://localhost:6379")
+	flags.StringVar(&f.redis, "redis", "", redisHelp)
 	flags.DurationVar(&f.duration, "duration", 10*time.Minute, "of the run")
 	flags.IntVar(&f.nodes, "nodes", 4, "limiters in the fleet, each with its own client")
 	flags.IntVar(&f.requests, "requests", 10_000, "a second, to the whole fleet")
@@ -72,7 +71,7 @@ func (f *soakFlags) run(ctx context.Context, out io.Writer) error {
 		defer rdb.Close()
 		// Popular keys get about twice this limit, so they are leased and refused.
 		limit := lease.PerSecond(max(1, f.requests/(4*popularKeys)))
-		if fleet[i], err = contender.NewLimiter(redisstore.New(rdb, redisstore.WithPrefix(prefix)), "soak", limit, lease.WithMaxKeys(f.maxKeys)); err != nil {
+		if fleet[i], err = testbed.NewLimiter(redisstore.New(rdb, redisstore.WithPrefix(prefix)), "soak", limit, lease.WithMaxKeys(f.maxKeys)); err != nil {
 			return err
 		}
 		defer fleet[i].Close()
@@ -80,7 +79,8 @@ func (f *soakFlags) run(ctx context.Context, out io.Writer) error {
 
 	var (
 		callers sync.WaitGroup
-		// Callers rest during a sample: what is allocated in a collection counts as live.
+		// Callers pause during a sample, because memory allocated during a garbage
+		// collection would count as live.
 		sampling sync.RWMutex
 	)
 	ctx, stop := context.WithCancel(ctx)
@@ -97,7 +97,7 @@ func (f *soakFlags) run(ctx context.Context, out io.Writer) error {
 		})
 	}
 
-	fmt.Fprintf(out, "%d nodes, up to %s requests a second on changing keys, on %s.\n\n", f.nodes, report.Number(float64(f.requests)), server)
+	fmt.Fprintf(out, "%d nodes, up to %s requests a second on changing keys, on %s.\n\n", f.nodes, report.Number(f.requests), server)
 	fmt.Fprintf(out, soakRow, "time", "decisions", "failed", "keys", "leases", "evictions", "heap MB", "goroutines")
 	fmt.Fprintf(out, soakRow, "---", "---", "---", "---", "---", "---", "---", "---")
 	var (
@@ -111,25 +111,25 @@ func (f *soakFlags) run(ctx context.Context, out io.Writer) error {
 			return ctx.Err()
 		}
 		sampling.Lock()
-		heap, goroutines = append(heap, float64(timing.LiveHeap())/1e6), append(goroutines, float64(runtime.NumGoroutine()))
+		heap, goroutines = append(heap, float64(speed.LiveHeap())/1e6), append(goroutines, float64(runtime.NumGoroutine()))
 		sampling.Unlock()
 		total = fleetStats(fleet)
-		fmt.Fprintf(out, soakRow, report.Duration(time.Since(start)), report.Number(float64(total.Local+total.Remote)), report.Number(float64(total.Failed)),
-			report.Number(float64(total.Keys)), report.Number(float64(total.Leases)), report.Number(float64(total.Evictions)),
+		fmt.Fprintf(out, soakRow, report.Duration(time.Since(start)), report.Number(total.Local+total.Remote), report.Number(total.Failed),
+			report.Number(total.Keys), report.Number(total.Leases), report.Number(total.Evictions),
 			report.Number(heap[i]), report.Number(goroutines[i]))
 	}
 	fmt.Fprintln(out)
 	if total.Failed > total.Allowed+total.Refused {
 		return errors.New("most calls failed, so the run shows nothing")
 	}
-	// The slack is a few connections' buffers, and a sync in flight on each node.
+	// The slack allows for a few connections' buffers, and a sync in flight on each node.
 	return errors.Join(checkFlat(out, "the heap, in MB,", heap, 0.5), checkFlat(out, "the number of goroutines", goroutines, float64(f.nodes)))
 }
 
 const popularKeys = 4
 
-// changingKey is a key never seen before, or as often one of a few popular
-// ones, each of which lasts a few seconds.
+// changingKey returns a new key half the time, and otherwise one of a few popular
+// keys, each of which stays popular for a few seconds.
 func changingKey(at time.Duration) string {
 	if rand.N(2) == 0 {
 		return "once:" + strconv.FormatUint(rand.Uint64(), 36)
@@ -157,7 +157,7 @@ func fleetStats(fleet []*lease.Limiter) (total lease.Stats) {
 // in the first the tables fill. They may differ by a tenth and the slack.
 func checkFlat(out io.Writer, what string, samples []float64, slack float64) error {
 	third := len(samples) / 3
-	middle, last := timing.Median(samples[third:2*third]), timing.Median(samples[2*third:])
+	middle, last := speed.Median(samples[third:2*third]), speed.Median(samples[2*third:])
 	change := fmt.Sprintf("%s went from %s in the middle third to %s in the last", what, report.Number(middle), report.Number(last))
 	if last > 1.1*middle+slack {
 		return fmt.Errorf("not flat: %s", change)

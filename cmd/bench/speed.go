@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"runtime"
 	"runtime/pprof"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -39,23 +37,21 @@ func newSpeedCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&f.redis, "redis", "", "`URL` of a real server, such as redis://localhost:6379")
+	flags.StringVar(&f.redis, "redis", "", redisHelp)
 	flags.StringVar(&f.only, "only", "", "run only the paths whose names match this `regexp`")
 	flags.BoolVar(&f.list, "list", false, "print the paths' names and run nothing")
 	flags.IntVar(&f.effort.Rounds, "rounds", 5, "turns that each side takes")
 	flags.DurationVar(&f.effort.Round, "round", 80*time.Millisecond, "the length of a turn; slow paths take a multiple")
 	flags.StringVar(&f.cpuProfile, "cpuprofile", "", "write a CPU profile, labelled by path and side, to `FILE`")
-	flags.BoolVar(&f.json, "json", false, "print JSON instead of a table")
+	flags.BoolVar(&f.json, "json", false, jsonHelp)
 	return cmd
 }
 
 func (f *speedFlags) run(ctx context.Context, out, progress io.Writer) (err error) {
-	only, err := regexp.Compile(f.only)
-	if err != nil {
-		return fmt.Errorf("--only: %w", err)
-	}
-	paths := slices.DeleteFunc(speed.Paths(), func(p speed.Path) bool { return !only.MatchString(p.Name) })
+	paths, err := matching(speed.Paths(), f.only, func(p speed.Path) string { return p.Name })
 	switch {
+	case err != nil:
+		return err
 	case len(paths) == 0:
 		return fmt.Errorf("no path matches %q: --list prints their names", f.only)
 	case f.list:

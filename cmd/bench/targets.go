@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -47,16 +45,15 @@ The command fails if any row misses a target, and names those rows.`,
 	flags.StringVar(&f.only, "only", "", "run only the rows whose names match this `regexp`")
 	flags.DurationVar(&f.duration, "duration", time.Minute, "of each target and other row, in virtual time")
 	flags.Uint64Var(&f.seed, "seed", 1, "of the arrivals and the network")
-	flags.BoolVar(&f.json, "json", false, "print JSON instead of tables")
+	flags.BoolVar(&f.json, "json", false, jsonHelp)
 	return cmd
 }
 
 func (f *targetsFlags) run(ctx context.Context, out, progress io.Writer) error {
-	only, err := regexp.Compile(f.only)
+	rows, err := matching(targets.All(), f.only, targets.Row.Name)
 	if err != nil {
-		return fmt.Errorf("--only: %w", err)
+		return err
 	}
-	rows := slices.DeleteFunc(targets.All(), func(r targets.Row) bool { return !only.MatchString(r.Name()) })
 	if len(rows) == 0 {
 		return fmt.Errorf("no row's name matches %q; one is %q", f.only, targets.All()[0].Name())
 	}
@@ -153,7 +150,7 @@ Over is the most tokens by which any window exceeded burst + rate x its length, 
 // targetsLine returns a result's cells, and the headings of its group's table.
 func targetsLine(r targets.Result) (headings, cells []string) {
 	add := func(heading, cell string) { headings, cells = append(headings, heading), append(cells, cell) }
-	add("nodes", report.Number(float64(r.Nodes)))
+	add("nodes", report.Number(r.Nodes))
 	add("limit", r.Limit.String())
 	add("round trip", r.RoundTrip.String())
 	add("traffic", r.Traffic)
@@ -167,7 +164,7 @@ func targetsLine(r targets.Result) (headings, cells []string) {
 		add("slowest node / fastest", report.Number(r.Fairness))
 		add("target", report.Number(r.Target.Fairness))
 	}
-	add("early", report.Number(float64(r.EarlyRefusals)))
+	add("early", report.Number(r.EarlyRefusals))
 	add("over", report.Number(r.Over))
 	add("missed", strings.Join(r.Missed(), ", "))
 	return headings, cells

@@ -104,7 +104,7 @@ func (f *tuneFlags) run(cmd *cobra.Command) error {
 	}
 
 	result.fill(outcomes, f.budget)
-	if err := f.print(cmd.OutOrStdout(), result); err != nil || f.plot == "" {
+	if err := printResult(cmd.OutOrStdout(), f.json, result); err != nil || f.plot == "" {
 		return err
 	}
 	return result.tradeoff().Save(f.plot)
@@ -117,7 +117,7 @@ func (f *tuneFlags) prepareBudget(given func(flag string) bool) error {
 	if !given("max-calls") {
 		f.budget.CallsPerSecond = tune.NoBudget.CallsPerSecond
 	}
-	if !(f.budget.CrashLoss >= 0 && f.budget.CallsPerSecond >= 0) { // NaN too
+	if !(f.budget.CrashLoss >= 0 && f.budget.CallsPerSecond >= 0) { // written so that NaN fails too
 		return errors.New("--max-loss and --max-calls must be 0 or more")
 	}
 	return nil
@@ -157,7 +157,7 @@ func (f *tuneFlags) describeSpec() string {
 		text += fmt.Sprintf(", Zipf %g", s.Zipf)
 	}
 	if s.MaxCost > 1 {
-		text += fmt.Sprintf(", costing 1 to %s tokens", report.Number(float64(s.MaxCost)))
+		text += fmt.Sprintf(", costing 1 to %s tokens", report.Number(s.MaxCost))
 	}
 	if s.Skew > 0 {
 		text += fmt.Sprintf(", %s%% of them to one node", report.Number(100*s.Skew))

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/chart"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/tune"
 )
@@ -69,14 +68,14 @@ func (t tuned) String() string {
 	return text.String()
 }
 
-func (t tuned) tradeoff() chart.Tradeoff {
-	cost := func(r tunedRow) chart.Cost { return chart.Cost{Calls: r.Calls, CrashLoss: r.CrashLoss} }
-	standard, long := chart.Curve{Name: "fixed size"}, chart.Curve{Name: fmt.Sprintf("fixed size, TTL %v", tune.LongTTL)}
+func (t tuned) tradeoff() report.Tradeoff {
+	cost := func(r tunedRow) report.Cost { return report.Cost{Calls: r.Calls, CrashLoss: r.CrashLoss} }
+	standard, long := report.Curve{Name: "fixed size"}, report.Curve{Name: fmt.Sprintf("fixed size, TTL %v", tune.LongTTL)}
 	for _, r := range t.Results {
 		if r.LeaseSize == 0 {
 			continue
 		}
-		point := chart.Point{LeaseSize: r.LeaseSize, Cost: cost(r)}
+		point := report.Point{LeaseSize: r.LeaseSize, Cost: cost(r)}
 		if r.LeaseTTL == 0 {
 			standard.Points = append(standard.Points, point)
 		}
@@ -85,5 +84,5 @@ func (t tuned) tradeoff() chart.Tradeoff {
 		}
 	}
 	traffic, _, _ := strings.Cut(t.traffic, ".\n")
-	return chart.Tradeoff{Title: traffic + "\n" + t.heading, Curves: []chart.Curve{standard, long}, Adaptive: cost(t.Results[0])}
+	return report.Tradeoff{Title: traffic + "\n" + t.heading, Curves: []report.Curve{standard, long}, Adaptive: cost(t.Results[0])}
 }

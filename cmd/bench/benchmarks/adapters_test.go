@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
 	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/lease/leasegrpc"
 	"github.com/tokenlease/tokenlease/lease/leasehttp"
@@ -26,7 +26,7 @@ func BenchmarkGRPC(b *testing.B) {
 			timeInterceptor(b, leasegrpc.UnaryServerInterceptor(leasegrpc.ByMetadata(newLimiter(b, server, limit), clientMetadata)))
 		})
 		b.Run(name+"/x-time-rate", func(b *testing.B) {
-			buckets := &contender.LocalBuckets{Limit: limit}
+			buckets := &testbed.LocalBuckets{Limit: limit}
 			timeInterceptor(b, func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 				if !buckets.Get(metadata.ValueFromIncomingContext(ctx, clientMetadata)[0]).Allow() {
 					return nil, status.Error(codes.ResourceExhausted, "too many requests")

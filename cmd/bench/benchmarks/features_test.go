@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/time/rate"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
 	"github.com/tokenlease/tokenlease/lease"
 )
 
@@ -74,7 +74,7 @@ func BenchmarkHot(b *testing.B) {
 	for _, f := range features(ample) {
 		b.Run(f.name+"/tokenlease", func(b *testing.B) { timeHot(b, f.ours(newLimiter(b, server, ample, f.options...))) })
 		b.Run(f.name+"/x-time-rate", func(b *testing.B) {
-			buckets := &contender.LocalBuckets{Limit: ample}
+			buckets := &testbed.LocalBuckets{Limit: ample}
 			timeHot(b, func(ctx context.Context, key string) (bool, error) { return f.peer(ctx, buckets.Get(key)), nil })
 		})
 	}
@@ -87,7 +87,7 @@ func BenchmarkCold(b *testing.B) {
 		b.Run(f.name, func(b *testing.B) { timeCold(b, f.ours(newLimiter(b, server, perUser, f.options...))) })
 	}
 	b.Run("rueidislimiter", func(b *testing.B) {
-		node, err := contender.Rueidis.Open(contender.Config{Redis: server.Options(nil), Prefix: server.NewPrefix(), Limit: perUser, Callers: manyCallers})
+		node, err := testbed.Rueidis.Open(testbed.NodeConfig{Redis: server.Options(nil), Prefix: server.NewPrefix(), Limit: perUser, Callers: manyCallers})
 		require.NoError(b, err)
 		b.Cleanup(func() { require.NoError(b, node.Close()) })
 		timeCold(b, node.Allow)

@@ -14,7 +14,6 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
@@ -48,7 +47,7 @@ func newClient(b *testing.B, server *testbed.Server) *redis.Client {
 // newLimiter returns a limiter whose keys nothing else has used.
 func newLimiter(b *testing.B, server *testbed.Server, limit lease.Limit, opts ...lease.Option) *lease.Limiter {
 	store := redisstore.New(newClient(b, server), redisstore.WithPrefix(server.NewPrefix()))
-	lim, err := contender.NewLimiter(store, "api", limit, opts...)
+	lim, err := testbed.NewLimiter(store, "api", limit, opts...)
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, lim.Close()) })
 	return lim

@@ -13,7 +13,7 @@ import (
 
 	"github.com/HdrHistogram/hdrhistogram-go"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
 	"github.com/tokenlease/tokenlease/internal/faultnet"
 	"github.com/tokenlease/tokenlease/internal/oracle"
 	"github.com/tokenlease/tokenlease/internal/traffic"
@@ -29,7 +29,7 @@ const key = "key"
 
 // A Node is a limiter and its network to Redis.
 type Node struct {
-	contender.Node
+	testbed.Node
 	Network *faultnet.Network
 }
 
@@ -133,7 +133,7 @@ func (l Load) judge(r *Result) {
 		judge.Admit(traffic.Arrival{At: a.Start, Key: key, N: 1}, a.End)
 	}
 	r.Score = judge.Score()
-	if l.FlatOut { // a central bucket would have had every token taken
+	if l.FlatOut { // such callers would have taken every token of a central bucket
 		r.Requests = r.Decisions() + r.Failed
 		r.IdealTokens = min(r.Requests, int64(burst+rate*r.Elapsed.Seconds()))
 		r.IdealAdmitted = r.IdealTokens

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/time/rate"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/drive"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
 	"github.com/tokenlease/tokenlease/internal/faultnet"
 	"github.com/tokenlease/tokenlease/internal/traffic"
 	"github.com/tokenlease/tokenlease/lease"
@@ -37,7 +37,7 @@ func run(t *testing.T, load drive.Load, allow func(node int, at time.Duration) (
 	for i := range nodes {
 		nodes[i] = drive.Node{
 			Network: faultnet.New(func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }),
-			Node: contender.Node{
+			Node: testbed.Node{
 				Allow:     func(context.Context, string) (bool, error) { return allow(i, time.Since(start)) },
 				CrashLoss: func() float64 { return 40 },
 			},
@@ -148,7 +148,7 @@ func TestCancelEndsTheRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		node := drive.Node{Network: faultnet.New(nil), Node: contender.Node{Allow: func(context.Context, string) (bool, error) { return true, nil }}}
+		node := drive.Node{Network: faultnet.New(nil), Node: testbed.Node{Allow: func(context.Context, string) (bool, error) { return true, nil }}}
 		start := time.Now()
 		_, err := evenLoad(time.Minute).Run(ctx, []drive.Node{node, node})
 		assert.ErrorIs(t, err, context.DeadlineExceeded)

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/chart"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/trace"
 	"github.com/tokenlease/tokenlease/internal/oracle"
 	"github.com/tokenlease/tokenlease/internal/sim"
@@ -19,8 +19,8 @@ import (
 const shownKeys = 5
 
 // runBaselines scores pure Redis and textbook prefetching, and picks the keys
-// that matter. Prefetched tokens never expire, so no key could ever be
-// forgotten in time order: it takes one key after another instead.
+// to report. It goes through one key after another. In time order it would have
+// to remember every key, because prefetched tokens never expire.
 func (r *Report) runBaselines(ctx context.Context, t *trace.Trace, c Config) error {
 	var total sim.Result
 	var busiest, refused []Key
@@ -66,21 +66,22 @@ func (r *Report) runBaselines(ctx context.Context, t *trace.Trace, c Config) err
 	return nil
 }
 
-// follow goes over one key again, now that it is known which, to place its tokens in time.
+// follow replays the key that the picture shows, to record when its tokens were
+// admitted. That key is known only once all keys have been scored.
 func (r *Report) follow(t *trace.Trace, c Config, pure, prefetch *Result) {
 	b := newBaseline(r.Followed, c)
-	r.Offered = chart.Count(nil, r.Step, t.Duration, 0)
+	r.Offered = report.AddTokens(nil, r.Step, t.Duration, 0)
 	for a := range t.ByKey() {
 		if a.Key != r.Followed {
 			continue
 		}
-		r.Offered = chart.Count(r.Offered, r.Step, a.At, a.N)
+		r.Offered = report.AddTokens(r.Offered, r.Step, a.At, a.N)
 		ideal, prefetched := b.offer(a)
 		if ideal {
-			pure.Followed = chart.Count(pure.Followed, r.Step, a.At, a.N)
+			pure.Followed = report.AddTokens(pure.Followed, r.Step, a.At, a.N)
 		}
 		if prefetched {
-			prefetch.Followed = chart.Count(prefetch.Followed, r.Step, a.At, a.N)
+			prefetch.Followed = report.AddTokens(prefetch.Followed, r.Step, a.At, a.N)
 		}
 	}
 }

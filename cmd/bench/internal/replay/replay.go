@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/chart"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/trace"
 	"github.com/tokenlease/tokenlease/internal/sim"
 	"github.com/tokenlease/tokenlease/internal/traffic"
@@ -21,7 +21,8 @@ type Config struct {
 	Fleet      sim.Config // its LeaseSize and hooks are ignored
 	LeaseSizes []int      // run beside the default
 	Batch      int        // of textbook prefetching
-	// Progress is told of requests done, Passes times the trace's in all, from many goroutines.
+	// Progress is called, from many goroutines, with counts of requests done. They
+	// add up to Passes times the trace's requests.
 	Progress func(requests int)
 }
 
@@ -69,7 +70,8 @@ func Run(ctx context.Context, t *trace.Trace, c Config) (Report, error) {
 	baselines := len(r.Results)
 	r.Results = append(r.Results, make([]Result, c.Passes())...)
 
-	// All at once, however few the cores: in turns, the last would run alone.
+	// The simulations all start at once, however few the cores. If they took turns,
+	// the last would run alone and leave the other cores idle.
 	var group errgroup.Group
 	for i, size := range append(slices.Clone(c.LeaseSizes), 0) {
 		group.Go(func() (err error) {
@@ -105,7 +107,7 @@ func (r *Report) simulate(ctx context.Context, t *trace.Trace, c Config, size in
 			k.Admitted++
 		}
 		if a.Key == r.Followed {
-			result.Followed = chart.Count(result.Followed, r.Step, a.At, a.N)
+			result.Followed = report.AddTokens(result.Followed, r.Step, a.At, a.N)
 		}
 	}
 

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/timing"
 	"github.com/tokenlease/tokenlease/lease"
 )
 
@@ -21,19 +20,19 @@ func memoryPaths() []Path {
 const touchCallers = 256
 
 // touch makes one call on each of n new keys.
-func touch(ctx context.Context, n int, side timing.Side) error {
-	tallies := make([]timing.Tally, touchCallers)
+func touch(ctx context.Context, n int, side Side) error {
+	tallies := make([]Tally, touchCallers)
 	var wg sync.WaitGroup
 	for caller := range tallies {
 		wg.Go(func() {
-			next := timing.Fresh()(caller)
+			next := Fresh()(caller)
 			for i := caller; i < n && ctx.Err() == nil; i += touchCallers {
 				side(caller, next(1), &tallies[caller])
 			}
 		})
 	}
 	wg.Wait()
-	var total timing.Tally
+	var total Tally
 	for _, tally := range tallies {
 		total.Add(tally)
 	}
@@ -44,14 +43,15 @@ func touch(ctx context.Context, n int, side timing.Side) error {
 }
 
 func redisMemory(r *rig, keys int) []Line {
-	r.limit, r.callers = lease.PerMinute(1), touchCallers // no key expires before it is weighed
-	perKey := func(s side) float64 {
+	r.limit, r.callers = lease.PerMinute(1), touchCallers // slow enough that no key expires meanwhile
+	perKey := func(s setup) float64 {
 		call := s(r)
 		if r.err != nil {
 			return 0
 		}
 		r.check(touch(r.ctx, keys, call))
-		// Weighed by their removal, which leaves the connections' buffers out.
+		// The keys' size is the memory freed by deleting them. The growth from
+		// adding them would include the connections' buffers.
 		full, err := r.server.UsedMemory(r.ctx)
 		r.check(err)
 		r.check(r.server.Sweep(r.ctx))
@@ -67,14 +67,14 @@ func redisMemory(r *rig, keys int) []Line {
 
 func heapGrowth(r *rig, keys, maxKeys int) []Line {
 	r.limit = perUser
-	megabytes := func(s side) float64 {
-		before := timing.LiveHeap()
+	megabytes := func(s setup) float64 {
+		before := LiveHeap()
 		call := s(r)
 		if r.err != nil {
 			return 0
 		}
 		r.check(touch(r.ctx, keys, call))
-		grown := timing.LiveHeap() - before
+		grown := LiveHeap() - before
 		runtime.KeepAlive(call)
 		return float64(grown) / 1e6
 	}
@@ -83,7 +83,7 @@ func heapGrowth(r *rig, keys, maxKeys int) []Line {
 	return []Line{line.against(atMost(32))}
 }
 
-// smaller is a peer's figure where less is better.
+// smaller returns a peer's figure for a measure in which less is better.
 func smaller(ours float64, name string, theirs float64) *Peer {
 	p := &Peer{Name: name, Value: theirs}
 	if ours > 0 {

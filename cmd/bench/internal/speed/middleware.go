@@ -5,8 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/timing"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
 	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/lease/leasehttp"
 )
@@ -25,14 +24,14 @@ func middlewareRaces() []race {
 
 const clientHeader = "X-Client-Id"
 
-func middleware(checks func(*lease.Limiter) leasehttp.Checks, opts ...leasehttp.Option) side {
-	return func(r *rig) timing.Side {
+func middleware(checks func(*lease.Limiter) leasehttp.Checks, opts ...leasehttp.Option) setup {
+	return func(r *rig) Side {
 		return serve(r, leasehttp.Middleware(checks(r.limiter()), opts...)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
 	}
 }
 
-func xTimeMiddleware(r *rig) timing.Side {
-	buckets := &contender.LocalBuckets{Limit: r.limit}
+func xTimeMiddleware(r *rig) Side {
+	buckets := &testbed.LocalBuckets{Limit: r.limit}
 	return serve(r, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if !buckets.Get(req.Header.Get(clientHeader)).Allow() {
 			http.Error(w, "too many requests", http.StatusTooManyRequests)
@@ -42,7 +41,7 @@ func xTimeMiddleware(r *rig) timing.Side {
 
 // serve reuses one request and response for each caller, because making them is
 // the cost of the server and not of the middleware.
-func serve(r *rig, handler http.Handler) timing.Side {
+func serve(r *rig, handler http.Handler) Side {
 	type exchange struct {
 		request  *http.Request
 		client   []string
@@ -54,7 +53,7 @@ func serve(r *rig, handler http.Handler) timing.Side {
 		e.request, e.client, e.response.header = httptest.NewRequestWithContext(r.ctx, http.MethodGet, "/", nil), []string{""}, http.Header{}
 		e.request.Header[clientHeader] = e.client
 	}
-	return func(caller int, keys []string, tally *timing.Tally) {
+	return func(caller int, keys []string, tally *Tally) {
 		e := &exchanges[caller]
 		for _, key := range keys {
 			e.client[0], e.response.status = key, http.StatusOK

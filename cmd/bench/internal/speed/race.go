@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/timing"
 	"github.com/tokenlease/tokenlease/lease"
 )
 
@@ -19,24 +18,24 @@ type race struct {
 	callers int           // 0 is 1
 	latency time.Duration // added to each round trip
 	stretch int           // multiplies the rounds' length, for a path that settles slowly
-	ours    side
+	ours    setup
 	peers   []peer
 	target  target // of our own figure, where no ratio applies
 }
 
 // A workload is keys, and a limit that gives nearly all their calls one result.
 type workload struct {
-	keys    timing.Keys
+	keys    Keys
 	limit   lease.Limit
 	refused bool
 }
 
-// A side sets up one contestant of a race.
-type side func(*rig) timing.Side
+// A setup builds one side of a race.
+type setup func(*rig) Side
 
 type peer struct {
 	name   string
-	side   side
+	side   setup
 	target target
 }
 
@@ -47,7 +46,7 @@ func (p peer) by(t target) peer {
 
 func (c race) run(r *rig) ([]Line, error) {
 	r.limit, r.callers, r.latency = c.limit, max(1, c.callers), c.latency
-	sides := map[string]timing.Side{}
+	sides := map[string]Side{}
 	for _, p := range append([]peer{{name: ourName, side: c.ours}}, c.peers...) {
 		// A limiter's own goroutines inherit the label that the harness gives its callers.
 		pprof.Do(r.ctx, pprof.Labels("side", p.name), func(context.Context) { sides[p.name] = p.side(r) })
@@ -55,7 +54,7 @@ func (c race) run(r *rig) ([]Line, error) {
 	if r.err != nil {
 		return nil, nil
 	}
-	plan := timing.Plan{Callers: r.callers, Keys: c.keys, Rounds: r.effort.Rounds, Round: r.effort.Round * time.Duration(max(1, c.stretch))}
+	plan := Plan{Callers: r.callers, Keys: c.keys, Rounds: r.effort.Rounds, Round: r.effort.Round * time.Duration(max(1, c.stretch))}
 	results, err := plan.Run(r.ctx, sides)
 	if err != nil {
 		return nil, err
@@ -80,15 +79,16 @@ const ourName = "tokenlease"
 
 // nanoseconds is the time between one decision and the next, over all callers.
 // It is 0 for a side that decided nothing, which doubt reports.
-func nanoseconds(r *timing.Result) float64 {
+func nanoseconds(r *Timing) float64 {
 	if r.PerSecond() == 0 {
 		return 0
 	}
 	return 1e9 / r.PerSecond()
 }
 
-// doubt speaks up if more than a hundredth of the calls took another path than the one meant.
-func (w workload) doubt(name string, r *timing.Result) string {
+// doubt returns a warning if more than 1% of the calls failed or got the result
+// that the workload is not meant to time.
+func (w workload) doubt(name string, r *Timing) string {
 	stray, result := r.Refused, "refused"
 	if w.refused {
 		stray, result = r.Admitted, "admitted"

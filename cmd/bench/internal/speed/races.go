@@ -4,8 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/timing"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
 	"github.com/tokenlease/tokenlease/lease"
 )
 
@@ -13,16 +12,16 @@ var (
 	ample   = lease.PerSecond(1_000_000_000) // more than any machine asks for
 	perUser = lease.PerSecond(10).WithBurst(20)
 
-	hot        = workload{keys: timing.Among(1), limit: ample}
-	hotRefused = workload{keys: timing.Among(1), limit: lease.PerSecond(100), refused: true}
-	cold       = workload{keys: timing.Fresh(), limit: perUser}
+	hot        = workload{keys: Among(1), limit: ample}
+	hotRefused = workload{keys: Among(1), limit: lease.PerSecond(100), refused: true}
+	cold       = workload{keys: Fresh(), limit: perUser}
 )
 
 var (
 	xTime              = peer{name: "x/time/rate", side: xTimeAllow}
-	rueidis            = remote(contender.Rueidis, 1)
-	redisRate          = remote(contender.RedisRate, 1)
-	redisRatePipelined = remote(contender.RedisRatePipelined, 1)
+	rueidis            = remote(testbed.Rueidis, 1)
+	redisRate          = remote(testbed.RedisRate, 1)
+	redisRatePipelined = remote(testbed.RedisRatePipelined, 1)
 )
 
 // noAllocation is above 0 because the count includes the process's background work.
@@ -42,7 +41,7 @@ func hotRaces() []race {
 			race{name: "Allow, " + w.name + ", 256 callers", workload: w.workload, callers: 256, ours: allow(), peers: []peer{xTime, rueidis.by(times(100))}})
 	}
 	return append(races,
-		race{name: "Allow, 1,000 keys, 256 callers", workload: workload{keys: timing.Among(1000), limit: ample}, callers: 256, stretch: 3, ours: allow(), peers: []peer{xTime}},
+		race{name: "Allow, 1,000 keys, 256 callers", workload: workload{keys: Among(1000), limit: ample}, callers: 256, stretch: 3, ours: allow(), peers: []peer{xTime}},
 		race{name: "AllowAll of 3, hot", workload: hot, ours: allowAll, peers: []peer{{name: "x/time/rate, 3 calls", side: xTimeAllowAll}}})
 }
 
@@ -53,15 +52,15 @@ func coldRaces() []race {
 		{name: "Allow, cold, 256 callers", workload: cold, callers: 256, stretch: 2, ours: allow(), peers: []peer{redisRate.by(times(2)), rueidis.by(times(1)), redisRatePipelined}},
 		{name: "Allow, cold, 1 caller, 1 ms away", workload: cold, latency: time.Millisecond, ours: allow(), peers: []peer{redisRate.by(times(0.95)), rueidis}},
 		{name: "Allow, cold, 256 callers, 1 ms away", workload: cold, callers: 256, latency: time.Millisecond, ours: allow(), peers: []peer{redisRate, rueidis}},
-		{name: "AllowAll of 3, cold, 1 caller", workload: cold, ours: allowAll, peers: []peer{remote(contender.RedisRate, 3)}},
-		{name: "AllowAll of 3, cold, 256 callers", workload: cold, callers: 256, ours: allowAll, peers: []peer{remote(contender.Rueidis, 3)}},
+		{name: "AllowAll of 3, cold, 1 caller", workload: cold, ours: allowAll, peers: []peer{remote(testbed.RedisRate, 3)}},
+		{name: "AllowAll of 3, cold, 256 callers", workload: cold, callers: 256, ours: allowAll, peers: []peer{remote(testbed.Rueidis, 3)}},
 	}
 }
 
-func allow(opts ...lease.Option) side {
-	return func(r *rig) timing.Side {
+func allow(opts ...lease.Option) setup {
+	return func(r *rig) Side {
 		ctx, lim := r.ctx, r.limiter(opts...)
-		return func(_ int, keys []string, tally *timing.Tally) {
+		return func(_ int, keys []string, tally *Tally) {
 			for _, key := range keys {
 				d, err := lim.Allow(ctx, key)
 				tally.Count(d.Allowed, err)
@@ -70,39 +69,39 @@ func allow(opts ...lease.Option) side {
 	}
 }
 
-func allowAll(r *rig) timing.Side {
+func allowAll(r *rig) Side {
 	store := r.store()
 	a, b, c := r.limiterOn(store, "a"), r.limiterOn(store, "b"), r.limiterOn(store, "c")
-	return timing.Each(func(key string) (bool, error) {
+	return Each(func(key string) (bool, error) {
 		d, err := lease.AllowAll(r.ctx, lease.Check{Limiter: a, Key: key}, lease.Check{Limiter: b, Key: key}, lease.Check{Limiter: c, Key: key})
 		return d.Allowed, err
 	})
 }
 
-func xTimeAllow(r *rig) timing.Side {
-	buckets := &contender.LocalBuckets{Limit: r.limit}
-	return func(_ int, keys []string, tally *timing.Tally) {
+func xTimeAllow(r *rig) Side {
+	buckets := &testbed.LocalBuckets{Limit: r.limit}
+	return func(_ int, keys []string, tally *Tally) {
 		for _, key := range keys {
 			tally.Count(buckets.Get(key).Allow(), nil)
 		}
 	}
 }
 
-func xTimeAllowAll(r *rig) timing.Side {
-	a, b, c := &contender.LocalBuckets{Limit: r.limit}, &contender.LocalBuckets{Limit: r.limit}, &contender.LocalBuckets{Limit: r.limit}
-	return timing.Each(func(key string) (bool, error) {
+func xTimeAllowAll(r *rig) Side {
+	a, b, c := &testbed.LocalBuckets{Limit: r.limit}, &testbed.LocalBuckets{Limit: r.limit}, &testbed.LocalBuckets{Limit: r.limit}
+	return Each(func(key string) (bool, error) {
 		return a.Get(key).Allow() && b.Get(key).Allow() && c.Get(key).Allow(), nil
 	})
 }
 
 // remote is a peer in Redis. It asks n limits one after the other, since no peer has AllowAll.
-func remote(c contender.Contender, n int) peer {
-	p := peer{name: c.Name, side: func(r *rig) timing.Side {
-		nodes := make([]contender.Node, n)
+func remote(c testbed.Contender, n int) peer {
+	p := peer{name: c.Name, side: func(r *rig) Side {
+		nodes := make([]testbed.Node, n)
 		for i := range nodes {
 			nodes[i] = r.node(c)
 		}
-		return timing.Each(func(key string) (admitted bool, err error) {
+		return Each(func(key string) (admitted bool, err error) {
 			for _, node := range nodes {
 				if admitted, err = node.Allow(r.ctx, key); !admitted {
 					break

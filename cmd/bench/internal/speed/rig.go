@@ -7,7 +7,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
 	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/redisstore"
@@ -62,15 +61,15 @@ func (r *rig) limiter(opts ...lease.Option) *lease.Limiter {
 }
 
 func (r *rig) limiterOn(store lease.Store, name string, opts ...lease.Option) *lease.Limiter {
-	lim, err := contender.NewLimiter(store, name, r.limit, opts...)
+	lim, err := testbed.NewLimiter(store, name, r.limit, opts...)
 	if r.check(err); err == nil {
 		r.closers = append(r.closers, lim.Close)
 	}
 	return lim
 }
 
-func (r *rig) node(c contender.Contender) contender.Node {
-	node, err := c.Open(contender.Config{Redis: r.options(), Prefix: r.server.NewPrefix(), Limit: r.limit, Callers: r.callers})
+func (r *rig) node(c testbed.Contender) testbed.Node {
+	node, err := c.Open(testbed.NodeConfig{Redis: r.options(), Prefix: r.server.NewPrefix(), Limit: r.limit, Callers: r.callers})
 	if r.check(err); err == nil {
 		r.closers = append(r.closers, node.Close)
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/timing"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 )
 
@@ -54,9 +53,9 @@ func TestMemory(t *testing.T) {
 }
 
 func TestVerdicts(t *testing.T) {
-	taking := func(d time.Duration, admitted bool, err error) side {
-		return func(*rig) timing.Side {
-			return timing.Each(func(string) (bool, error) {
+	taking := func(d time.Duration, admitted bool, err error) setup {
+		return func(*rig) Side {
+			return Each(func(string) (bool, error) {
 				time.Sleep(d)
 				return admitted, err
 			})

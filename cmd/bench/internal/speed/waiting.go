@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
 	"github.com/tokenlease/tokenlease/internal/targets"
 	"github.com/tokenlease/tokenlease/redisstore"
 )
@@ -44,7 +44,7 @@ func (p pacing) run(r *rig) ([]Line, error) {
 	calls := network.Counts().Scripts // with one key, each script call is one sync
 
 	// The peer is the same workers in one process, on one x/time/rate limiter.
-	central := (&contender.LocalBuckets{Limit: p.Limit}).Get("key")
+	central := (&testbed.LocalBuckets{Limit: p.Limit}).Get("key")
 	_, centralUsed, err := p.work(r.ctx, length/2, slices.Repeat([]func(context.Context) error{central.Wait}, p.Nodes))
 	if err != nil {
 		return nil, err

@@ -101,7 +101,8 @@ func (c *clock) number(text string) (time.Duration, error) {
 	unit := c.unit
 	if unit == 0 {
 		c.observe(text, value)
-		// Counted in too large a unit, a Unix time of our era lies beyond the year 5000.
+		// A present-day Unix time that is read in too large a unit falls beyond the
+		// year 5000, which shows that its unit is smaller.
 		for unit = time.Second; unit > 1 && value*unit.Seconds() > 1e11; {
 			unit /= 1000
 		}

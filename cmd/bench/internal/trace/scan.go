@@ -39,7 +39,7 @@ type BadLine struct {
 func (b *BadLine) Error() string { return fmt.Sprintf("line %d: %s: %q", b.Number, b.Reason, b.Text) }
 
 // An ambiguity is a value with two readings. It stops the scan, because leaving
-// out just those lines would bend the result.
+// out just those lines would bias the result.
 type ambiguity struct{ error }
 
 // A record is a request as the log spells it.
@@ -138,7 +138,7 @@ func (f format) parse(line string, times *clock) (traffic.Arrival, error) {
 		return a, err
 	}
 	if f.fields.Key != None {
-		// The copy lets go of the line.
+		// The key is copied so that it does not keep its whole line in memory.
 		if a.Key = strings.Clone(r.key); a.Key == "" {
 			return a, fmt.Errorf("no %s", f.fields.Key)
 		} else if len(a.Key) > maxKey {

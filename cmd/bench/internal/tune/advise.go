@@ -25,7 +25,8 @@ func (b Budget) Allows(o Outcome) bool { return b.allowsLoss(o) && b.allowsCalls
 func (b Budget) allowsCalls(o Outcome) bool { return o.CallsPerSecond <= b.CallsPerSecond }
 func (b Budget) allowsLoss(o Outcome) bool  { return lossBound(o) <= b.CrashLoss }
 
-// lossBound holds a fixed size to its guarantee, not to what one run happened to see.
+// lossBound returns the crash loss to hold against the budget. For a fixed size
+// that is its guarantee, which may be more than one run happened to reach.
 func lossBound(o Outcome) float64 {
 	if o.LeaseSize > 1 {
 		return float64(o.LeaseSize)
@@ -43,13 +44,13 @@ const (
 	// and this many calls per 1,000 decisions less.
 	leastShareGained, leastCallsGained = 0.25, 10
 
-	// poorShare of ideal earns a warning.
+	// A recommendation that admits less than poorShare of the ideal comes with a warning.
 	poorShare = 0.95
 	// settled is how long a fleet takes to share out the rate: three default TTLs.
 	settled = 3 * localcache.DefaultTTL
 )
 
-// cost is in calls per 1,000 decisions.
+// cost ranks outcomes: it is their calls per 1,000 decisions, plus a penalty for refusals.
 func cost(o Outcome) float64 { return o.Calls + refusalWeight*o.WrongfulRefusals }
 
 // Advice is a recommendation and its grounds.
@@ -125,7 +126,8 @@ func (b Budget) excess(o Outcome) string {
 	return fmt.Sprintf("makes %s calls a second, not %s", report.Number(o.CallsPerSecond), report.Number(b.CallsPerSecond))
 }
 
-// nearMisses says how far each half of the budget would have to give.
+// nearMisses names, for each of the budget's two bounds, the setting that meets it
+// and comes closest to the other.
 func nearMisses(outcomes []Outcome, budget Budget) []string {
 	var a Advice
 	a.say("No setting meets the budget.")

@@ -41,7 +41,8 @@ func Sweep(ctx context.Context, fleet sim.Config, w Workload, settings []Setting
 	group.SetLimit(workers)
 	for i, setting := range settings {
 		group.Go(func() error {
-			// On a slow machine the clock must stop the runs after all.
+			// The estimates are too low on a slow machine, so each run also gets its
+			// part of the time that is left as a deadline.
 			turns := (len(settings) - i + workers - 1) / workers
 			outcomes[i] = try(ctx, fleet, w, setting, time.Now().Add(time.Until(end)/time.Duration(turns)))
 			done()
@@ -61,7 +62,7 @@ func try(ctx context.Context, fleet sim.Config, w Workload, setting Setting, dea
 	var refusals, tokens, idealTokens float64 // a second
 	effort := w.effort
 	for i, p := range w.parts {
-		// What the quick parts leave goes to the busy ones, which come last.
+		// The effort that a quiet part does not use goes to the busy parts, which come last.
 		left := time.Duration(len(w.parts) - i)
 		partCtx, cancel := context.WithTimeout(ctx, time.Until(deadline)/left)
 		r := p.run(partCtx, fleet, effort/left)

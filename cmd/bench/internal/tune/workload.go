@@ -68,7 +68,7 @@ func Described(spec traffic.Spec, limit lease.Limit) Workload {
 		add(1, keys, spec.Rate)
 		return w
 	}
-	// The most popular key sets the crash loss, so it stands for itself alone.
+	// The most popular key sets the crash loss, so it gets a part of its own.
 	add(1, 1, spec.Rate/total)
 	for first := 1; first <= keys; first *= classRatio {
 		if from, to := max(2, first), min(keys, first*classRatio-1); from <= to {
@@ -92,7 +92,7 @@ func zipfWeight(first, last int, exponent float64) (sum float64) {
 const (
 	// wholeTrace is the most requests that are all simulated.
 	wholeTrace = 100_000
-	// quota is the requests that stand for a class of keys in a longer trace.
+	// quota is how many requests are sampled from each class of keys in a longer trace.
 	quota = 5000
 )
 

@@ -1,5 +1,4 @@
-// Package chart draws the benchmark's pictures, as SVG or PNG.
-package chart
+package report
 
 import (
 	"bytes"
@@ -40,9 +39,9 @@ var (
 	dashes = []vg.Length{5, 3}
 )
 
-// CheckPath reports whether a picture can be saved at path, so that a command
+// CheckPlotPath reports whether a picture can be saved at path, so that a command
 // can fail before its run rather than after it.
-func CheckPath(path string) error {
+func CheckPlotPath(path string) error {
 	if f := format(path); f != "svg" && f != "png" {
 		return fmt.Errorf("cannot draw %q: the name must end in .svg or .png", path)
 	}
@@ -70,7 +69,7 @@ type legendEntry struct {
 }
 
 func (f figure) save(path string) error {
-	if err := CheckPath(path); err != nil {
+	if err := CheckPlotPath(path); err != nil {
 		return err
 	}
 	height := 4*margin + f.titleHeight() + legendHeight + vg.Length(len(f.panels))*f.panelHeight

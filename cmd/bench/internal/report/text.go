@@ -1,4 +1,5 @@
-// Package report prints the benchmark's tables, JSON and progress.
+// Package report prints the benchmark's tables, JSON and progress, and draws its
+// pictures as SVG or PNG.
 package report
 
 import (
@@ -56,8 +57,9 @@ func Progress(w io.Writer, done, total int, step string) {
 	fmt.Fprintf(w, "[%d/%d] %s\n", done+1, total, step)
 }
 
-// Number gives three significant digits, or all those of the whole part, in groups.
-func Number(x float64) string {
+// Number writes three significant digits, or the whole part with commas if that is longer.
+func Number[T int | int64 | uint64 | float64](value T) string {
+	x := float64(value)
 	if x < 0 {
 		return "-" + Number(-x)
 	}
@@ -76,7 +78,7 @@ func Percent(share float64) string {
 	return strings.Replace(fmt.Sprintf("%.2f%%", 100*share), "-0.00", "0.00", 1)
 }
 
-// Duration gives three significant digits.
+// Duration writes three significant digits.
 func Duration(d time.Duration) string {
 	unit := time.Nanosecond
 	for d/unit >= 1000 {

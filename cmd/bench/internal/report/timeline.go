@@ -1,4 +1,4 @@
-package chart
+package report
 
 import (
 	"errors"
@@ -28,9 +28,9 @@ type Series struct {
 	Tokens []float64 // in each step
 }
 
-// Count adds n tokens to the step that holds the time at, and returns the
+// AddTokens adds n tokens to the step that holds the time at, and returns the
 // steps, grown if need be.
-func Count(steps []float64, step, at time.Duration, n int) []float64 {
+func AddTokens(steps []float64, step, at time.Duration, n int) []float64 {
 	i := int(max(0, at) / step)
 	if missing := i + 1 - len(steps); missing > 0 {
 		steps = append(steps, make([]float64, missing)...)
@@ -53,7 +53,8 @@ func (t Timeline) Save(path string) error {
 	ceiling := t.Rate + t.Burst/t.Step.Seconds()
 	top := 1.15 * max(ceiling, busiest/t.Step.Seconds())
 
-	// A flood may be many times the limit: cut it off rather than flatten the admissions.
+	// A flood may be many times the limit. It is cut off at the top of the panel,
+	// because scaling the panel to it would flatten the admissions.
 	offered := t.stairs(t.Offered, steps, unit)
 	offered.FillColor = grey
 	for i := range offered.XYs {

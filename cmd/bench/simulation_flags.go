@@ -8,12 +8,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/term"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/chart"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/trace"
 	"github.com/tokenlease/tokenlease/internal/sim"
@@ -21,7 +18,7 @@ import (
 )
 
 // simulationFlags are what replay and tune share: the fleet, how to read a log,
-// and what to put out.
+// and what to print.
 type simulationFlags struct {
 	limit string
 	burst int
@@ -53,7 +50,7 @@ func (f *simulationFlags) registerLog(flags *pflag.FlagSet) {
 
 func (f *simulationFlags) registerOutput(flags *pflag.FlagSet, picture string) {
 	flags.StringVar(&f.plot, "plot", "", "draw "+picture+" to a `FILE` ending in .svg or .png")
-	flags.BoolVar(&f.json, "json", false, "print JSON instead of tables")
+	flags.BoolVar(&f.json, "json", false, jsonHelp)
 }
 
 const (
@@ -84,21 +81,13 @@ func (f *simulationFlags) prepare(given func(flag string) bool) error {
 	case !(f.log.Speed > 0 && f.log.Speed <= 1e9):
 		return errors.New("--speed must be above 0, and at most 1e9")
 	case f.plot != "":
-		err = chart.CheckPath(f.plot)
+		err = report.CheckPlotPath(f.plot)
 	}
 	return errors.Join(limit.Validate(), err)
 }
 
 func (f *simulationFlags) describeFleet() string {
 	return fmt.Sprintf("%s, %v from Redis, with a limit of %v for each key", counted(int64(f.fleet.Nodes), "node"), f.fleet.RoundTrip, f.fleet.Limit)
-}
-
-func (f *simulationFlags) print(out io.Writer, result fmt.Stringer) error {
-	if f.json {
-		return report.JSON(out, result)
-	}
-	_, err := io.WriteString(out, result.String())
-	return err
 }
 
 // readLog reads the file at path, or standard input if that is "-".
@@ -124,31 +113,4 @@ func (f *simulationFlags) readLog(ctx context.Context, cmd *cobra.Command, path 
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return t, nil
-}
-
-func isTerminal(stream any) bool {
-	file, ok := stream.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
-}
-
-// A bar shows progress, and never fails the work that it shows.
-type bar struct{ drawn *progressbar.ProgressBar }
-
-// newBar takes a total of -1 for one that is not known.
-func newBar(w io.Writer, task string, total int64) bar {
-	redraw := 5 * time.Second // a file keeps every frame
-	if isTerminal(w) {
-		redraw = 100 * time.Millisecond
-	}
-	return bar{progressbar.NewOptions64(total,
-		progressbar.OptionSetWriter(w), progressbar.OptionSetDescription(task), progressbar.OptionThrottle(redraw),
-		progressbar.OptionSetSpinnerChangeInterval(0), progressbar.OptionClearOnFinish())}
-}
-
-func (b bar) add(n int) { _ = b.drawn.Add(n) }
-func (b bar) close()    { _ = b.drawn.Finish() }
-
-func (b bar) Write(p []byte) (int, error) {
-	b.add(len(p))
-	return len(p), nil
 }

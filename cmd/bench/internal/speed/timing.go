@@ -1,9 +1,4 @@
-// Package timing times several implementations of one call side by side.
-//
-// The sides take turns in short rounds, so that a change in the machine's
-// speed hits all alike, and results are medians over the rounds. The harness
-// hands each side whole batches of keys: it adds nothing to a single call.
-package timing
+package speed
 
 import (
 	"cmp"
@@ -60,7 +55,11 @@ func (t *Tally) Add(other Tally) {
 // Decided is the number of calls that did not fail.
 func (t *Tally) Decided() int64 { return t.Admitted + t.Refused }
 
-// A Plan says how the sides are called.
+// A Plan times several implementations of one call side by side.
+//
+// The sides take turns in short rounds, so that a change in the machine's speed
+// affects them all alike, and results are medians over the rounds. Each side gets
+// whole batches of keys, so the timing adds nothing to a single call.
 type Plan struct {
 	Callers int
 	Keys    Keys
@@ -68,27 +67,27 @@ type Plan struct {
 	Round   time.Duration
 }
 
-// A Result is what one side did in the timed rounds.
-type Result struct {
+// A Timing is what one side did in the timed rounds.
+type Timing struct {
 	Tally
 	rates, allocs []float64 // one of each a round
 }
 
-func (r *Result) addRound(tally Tally, took time.Duration, mallocs uint64) {
+func (r *Timing) addRound(tally Tally, took time.Duration, mallocs uint64) {
 	r.Add(tally)
 	r.rates = append(r.rates, float64(tally.Decided())/took.Seconds())
 	r.allocs = append(r.allocs, float64(mallocs)/float64(max(1, tally.Decided()+tally.Failed)))
 }
 
 // PerSecond is the median of the calls decided a second, by all callers.
-func (r *Result) PerSecond() float64 { return Median(r.rates) }
+func (r *Timing) PerSecond() float64 { return Median(r.rates) }
 
 // Allocs is the median of the whole process's allocations per call.
-func (r *Result) Allocs() float64 { return Median(r.allocs) }
+func (r *Timing) Allocs() float64 { return Median(r.allocs) }
 
 // Times is how many times as fast as the other side this one was: the median
 // of the ratios of neighbouring rounds. It is 0 if the other decided nothing.
-func (r *Result) Times(other *Result) float64 {
+func (r *Timing) Times(other *Timing) float64 {
 	var ratios []float64
 	for i, rate := range other.rates {
 		if rate > 0 {
@@ -109,15 +108,15 @@ func Median(values []float64) float64 {
 
 // Run times the sides in turn, and returns a result for each by the same name.
 // In a CPU profile the name is the label "side".
-func (p Plan) Run(ctx context.Context, sides map[string]Side) (map[string]*Result, error) {
+func (p Plan) Run(ctx context.Context, sides map[string]Side) (map[string]*Timing, error) {
 	// A caller keeps its keys for the whole run, so fresh keys never recur.
 	keys := make([]func(int) []string, p.Callers)
 	for caller := range keys {
 		keys[caller] = p.Keys(caller)
 	}
-	names, results := slices.Sorted(maps.Keys(sides)), map[string]*Result{}
+	names, results := slices.Sorted(maps.Keys(sides)), map[string]*Timing{}
 	for _, name := range names {
-		results[name] = new(Result)
+		results[name] = new(Timing)
 	}
 	for round := range p.Rounds {
 		for turn := range names {
@@ -136,10 +135,11 @@ func (p Plan) Run(ctx context.Context, sides map[string]Side) (map[string]*Resul
 }
 
 const (
-	// maxBatch makes the clock read between batches a thousandth of the fastest.
+	// maxBatch is large enough that reading the clock between batches costs about
+	// a thousandth of the fastest call.
 	maxBatch = 1024
-	// A batch grows until it lasts about maxTurn, or less where that would keep
-	// a limiter's own goroutines waiting longer than maxCycle behind the callers.
+	// A batch grows until it lasts about maxTurn. With many callers it stays shorter,
+	// so that a limiter's own goroutines wait at most maxCycle for a core.
 	maxTurn  = 100 * time.Microsecond
 	maxCycle = 50 * time.Millisecond
 )
@@ -167,8 +167,8 @@ func spin(side Side, keys []func(int) []string, d time.Duration) (total Tally, t
 				} else {
 					batch = max(batch/2, 1)
 				}
-				// A batch grows only if its calls do not block; then the callers
-				// must yield, as the handlers of real requests do.
+				// A batch above 1 means that the calls do not block. Such callers
+				// would keep every core, so they yield as real request handlers do.
 				if crowded && batch > 1 {
 					runtime.Gosched()
 				}
@@ -192,7 +192,7 @@ func spin(side Side, keys []func(int) []string, d time.Duration) (total Tally, t
 // LiveHeap collects the garbage and returns the bytes left on the heap.
 func LiveHeap() int64 {
 	runtime.GC()
-	runtime.GC() // a sync.Pool lets go at the second collection
+	runtime.GC() // a sync.Pool is emptied only by the second collection
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)

@@ -1,4 +1,4 @@
-package timing_test
+package speed
 
 import (
 	"context"
@@ -10,12 +10,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/timing"
 )
 
-func taking(d time.Duration, admitted bool, err error) timing.Side {
-	return timing.Each(func(string) (bool, error) {
+func taking(d time.Duration, admitted bool, err error) Side {
+	return Each(func(string) (bool, error) {
 		time.Sleep(d)
 		return admitted, err
 	})
@@ -24,8 +22,8 @@ func taking(d time.Duration, admitted bool, err error) timing.Side {
 func TestRatesAndRatios(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		down := errors.New("down")
-		plan := timing.Plan{Callers: 3, Keys: timing.Among(1), Rounds: 3, Round: 30 * time.Millisecond}
-		results, err := plan.Run(t.Context(), map[string]timing.Side{
+		plan := Plan{Callers: 3, Keys: Among(1), Rounds: 3, Round: 30 * time.Millisecond}
+		results, err := plan.Run(t.Context(), map[string]Side{
 			"fast":    taking(10*time.Microsecond, true, nil),  // in batches
 			"slow":    taking(20*time.Millisecond, false, nil), // runs past the end of its round
 			"failing": taking(time.Millisecond, true, down),
@@ -36,8 +34,8 @@ func TestRatesAndRatios(t *testing.T) {
 		assert.InEpsilon(t, 300_000, fast.PerSecond(), 1e-9)
 		assert.InEpsilon(t, 150, slow.PerSecond(), 1e-9)
 		assert.InEpsilon(t, 2000, fast.Times(slow), 1e-9)
-		assert.Equal(t, timing.Tally{Refused: 18}, slow.Tally, "warm-up is not counted")
-		assert.Equal(t, timing.Tally{Failed: 270, Err: down}, failing.Tally)
+		assert.Equal(t, Tally{Refused: 18}, slow.Tally, "warm-up is not counted")
+		assert.Equal(t, Tally{Failed: 270, Err: down}, failing.Tally)
 		assert.Zero(t, failing.PerSecond(), "a failure is not work done")
 		assert.Zero(t, fast.Times(failing))
 	})
@@ -46,8 +44,8 @@ func TestRatesAndRatios(t *testing.T) {
 func TestSidesTakeTurnsAndOneSlowRoundIsIgnored(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var turns []string
-		side := func(name string) timing.Side {
-			return timing.Each(func(string) (bool, error) {
+		side := func(name string) Side {
+			return Each(func(string) (bool, error) {
 				turns = slices.Compact(append(turns, name))
 				if len(turns) == 1 {
 					time.Sleep(time.Second)
@@ -56,8 +54,8 @@ func TestSidesTakeTurnsAndOneSlowRoundIsIgnored(t *testing.T) {
 				return true, nil
 			})
 		}
-		plan := timing.Plan{Callers: 1, Keys: timing.Fresh(), Rounds: 3, Round: 9 * time.Millisecond}
-		results, err := plan.Run(t.Context(), map[string]timing.Side{"a": side("a"), "b": side("b"), "c": side("c")})
+		plan := Plan{Callers: 1, Keys: Fresh(), Rounds: 3, Round: 9 * time.Millisecond}
+		results, err := plan.Run(t.Context(), map[string]Side{"a": side("a"), "b": side("b"), "c": side("c")})
 		require.NoError(t, err)
 		assert.Equal(t, []string{"a", "b", "c", "b", "c", "a", "c", "a", "b"}, turns)
 		assert.InEpsilon(t, 1, results["a"].Times(results["b"]), 1e-9)
@@ -68,8 +66,8 @@ var kept *[64]byte
 
 func TestAllocationsAreTheSidesOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		plan := timing.Plan{Callers: 1, Keys: timing.Fresh(), Rounds: 3, Round: 10 * time.Millisecond}
-		results, err := plan.Run(t.Context(), map[string]timing.Side{"none": taking(time.Microsecond, true, nil), "one": timing.Each(func(string) (bool, error) {
+		plan := Plan{Callers: 1, Keys: Fresh(), Rounds: 3, Round: 10 * time.Millisecond}
+		results, err := plan.Run(t.Context(), map[string]Side{"none": taking(time.Microsecond, true, nil), "one": Each(func(string) (bool, error) {
 			time.Sleep(time.Microsecond)
 			kept = new([64]byte)
 			return true, nil
@@ -83,18 +81,18 @@ func TestAllocationsAreTheSidesOwn(t *testing.T) {
 func TestRunStopsWhenCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := timing.Plan{Callers: 1, Keys: timing.Fresh(), Rounds: 1, Round: time.Hour}.Run(ctx, map[string]timing.Side{"never called": nil})
+	_, err := Plan{Callers: 1, Keys: Fresh(), Rounds: 1, Round: time.Hour}.Run(ctx, map[string]Side{"never called": nil})
 	assert.ErrorIs(t, err, context.Canceled)
 }
 
 func TestKeys(t *testing.T) {
 	for name, c := range map[string]struct {
-		keys     timing.Keys
+		keys     Keys
 		distinct int
 	}{
-		"one":   {timing.Among(1), 1},
-		"among": {timing.Among(1500), 1500},
-		"fresh": {timing.Fresh(), 12 * (1 + 1024 + 600)},
+		"one":   {Among(1), 1},
+		"among": {Among(1500), 1500},
+		"fresh": {Fresh(), 12 * (1 + 1024 + 600)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			seen := map[string]bool{}

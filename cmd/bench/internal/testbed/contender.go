@@ -1,6 +1,4 @@
-// Package contender puts tokenlease and the limiters that it is compared with
-// behind one type, each with the settings that suit it best.
-package contender
+package testbed
 
 import (
 	"context"
@@ -17,8 +15,8 @@ import (
 	"github.com/tokenlease/tokenlease/redisstore"
 )
 
-// Config is what one node of any contender needs.
-type Config struct {
+// NodeConfig is what one node of any contender needs.
+type NodeConfig struct {
 	Redis   *redis.Options
 	Prefix  string // of every key; nodes with the same prefix share their limits
 	Limit   lease.Limit
@@ -39,7 +37,7 @@ type Node struct {
 // A Contender is a kind of limiter.
 type Contender struct {
 	Name string
-	Open func(Config) (Node, error)
+	Open func(NodeConfig) (Node, error)
 	// NeedsRealRedis marks a contender that is not run on miniredis.
 	NeedsRealRedis bool
 }
@@ -54,8 +52,8 @@ func Fixed(size int) Contender {
 
 const fixedPrefix = "tokenlease-"
 
-// Named returns the contender with that name. "tokenlease-N" is Fixed(N).
-func Named(name string) (Contender, error) {
+// ContenderNamed returns the contender with that name. "tokenlease-N" is Fixed(N).
+func ContenderNamed(name string) (Contender, error) {
 	var names []string
 	for _, c := range []Contender{RedisRate, RedisRatePipelined, Rueidis, Prefetch, Tokenlease} {
 		if c.Name == name {
@@ -72,7 +70,7 @@ func Named(name string) (Contender, error) {
 }
 
 func leasing(name string, opts ...lease.Option) Contender {
-	return Contender{Name: name, Open: func(c Config) (Node, error) {
+	return Contender{Name: name, Open: func(c NodeConfig) (Node, error) {
 		rdb := redis.NewClient(c.Redis)
 		lim, err := NewLimiter(redisstore.New(rdb, redisstore.WithPrefix(c.Prefix)), "api", c.Limit, opts...)
 		if err != nil {

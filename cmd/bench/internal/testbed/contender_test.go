@@ -1,4 +1,4 @@
-package contender_test
+package testbed_test
 
 import (
 	"strings"
@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/contender"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
@@ -32,14 +31,14 @@ func TestNodesShareOneBucketUnderThePrefix(t *testing.T) {
 			"tokenlease-10":        {burst, burst / 20, first + second},
 			"tokenlease":           {burst, 2, first + second},
 		} {
-			c, err := contender.Named(name)
+			c, err := testbed.ContenderNamed(name)
 			require.NoError(t, err)
 			if c.NeedsRealRedis && !s.IsReal() {
 				continue
 			}
 			t.Run(c.Name, func(t *testing.T) {
 				require.NoError(t, server.Sweep(t.Context()))
-				config := contender.Config{Prefix: server.NewPrefix(), Limit: lease.PerHour(1).WithBurst(burst), Callers: 1}
+				config := testbed.NodeConfig{Prefix: server.NewPrefix(), Limit: lease.PerHour(1).WithBurst(burst), Callers: 1}
 				var admitted, calls int64
 				for _, requests := range []int{first, second} {
 					network := server.Network(0)
@@ -78,11 +77,11 @@ func TestTimeoutBoundsAPeerOnAFrozenNetwork(t *testing.T) {
 	server, err := testbed.Open(t.Context(), "redis://"+redistest.Real(t).Addr())
 	require.NoError(t, err)
 	defer server.Close()
-	for _, c := range []contender.Contender{contender.RedisRate, contender.Rueidis, contender.Prefetch} {
+	for _, c := range []testbed.Contender{testbed.RedisRate, testbed.Rueidis, testbed.Prefetch} {
 		network := server.Network(0)
 		options := server.Options(network)
 		options.ReadTimeout = time.Hour // only Timeout can end the call
-		node, err := c.Open(contender.Config{Redis: options, Prefix: server.NewPrefix(), Limit: lease.PerSecond(10), Callers: 1, Timeout: 10 * time.Millisecond})
+		node, err := c.Open(testbed.NodeConfig{Redis: options, Prefix: server.NewPrefix(), Limit: lease.PerSecond(10), Callers: 1, Timeout: 10 * time.Millisecond})
 		require.NoError(t, err)
 		network.Freeze()
 		_, err = node.Allow(t.Context(), "key")
@@ -94,7 +93,7 @@ func TestTimeoutBoundsAPeerOnAFrozenNetwork(t *testing.T) {
 
 func TestUnknownName(t *testing.T) {
 	for _, name := range []string{"", "tokenlease-0", "tokenlease-x"} {
-		_, err := contender.Named(name)
+		_, err := testbed.ContenderNamed(name)
 		assert.ErrorContains(t, err, "choose from redis_rate,")
 	}
 }
@@ -104,9 +103,9 @@ func TestTLS(t *testing.T) {
 	server, err := testbed.Open(t.Context(), "rediss://"+s.Addr()+"?skip_verify=true")
 	require.NoError(t, err)
 	defer server.Close()
-	for _, c := range []contender.Contender{contender.RedisRate, contender.Rueidis, contender.Tokenlease} {
+	for _, c := range []testbed.Contender{testbed.RedisRate, testbed.Rueidis, testbed.Tokenlease} {
 		network := server.Network(0)
-		node, err := c.Open(contender.Config{Redis: server.Options(network), Prefix: server.NewPrefix(), Limit: lease.PerSecond(10), Callers: 1})
+		node, err := c.Open(testbed.NodeConfig{Redis: server.Options(network), Prefix: server.NewPrefix(), Limit: lease.PerSecond(10), Callers: 1})
 		require.NoError(t, err)
 		assert.Eventually(t, func() bool { admitted, _ := node.Allow(t.Context(), "key"); return admitted }, time.Minute, time.Millisecond, c.Name)
 		assert.Positive(t, network.Counts().Scripts, c.Name)

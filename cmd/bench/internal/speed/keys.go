@@ -1,4 +1,4 @@
-package timing
+package speed
 
 import (
 	"math/rand/v2"

@@ -1,4 +1,4 @@
-package contender
+package testbed
 
 import (
 	"context"
@@ -24,7 +24,7 @@ var (
 )
 
 func redisRate(name string, face func(*redis.Client) (redis.Cmdable, error)) Contender {
-	return Contender{Name: name, Open: func(c Config) (Node, error) {
+	return Contender{Name: name, Open: func(c NodeConfig) (Node, error) {
 		rdb := c.peerClient()
 		commands, err := face(rdb)
 		if err != nil {
@@ -53,7 +53,7 @@ func (p prefixed) EvalSha(ctx context.Context, sha string, keys []string, args .
 	return p.Cmdable.EvalSha(ctx, sha, []string{p.prefix + keys[0]}, args...)
 }
 
-func openRueidis(c Config) (Node, error) {
+func openRueidis(c NodeConfig) (Node, error) {
 	client, err := rueidis.NewClient(rueidis.ClientOption{
 		InitAddress: []string{c.Redis.Addr},
 		Username:    c.Redis.Username,
@@ -91,14 +91,14 @@ func openRueidis(c Config) (Node, error) {
 // MaxPool keeps a run with thousands of callers far below a server's maxclients.
 const MaxPool = 256
 
-func (c Config) peerClient() *redis.Client {
+func (c NodeConfig) peerClient() *redis.Client {
 	options := *c.Redis
 	options.PoolSize = min(c.Callers, MaxPool)
 	options.ContextTimeoutEnabled = c.Timeout > 0
 	return redis.NewClient(&options)
 }
 
-func (c Config) peer(crashLoss float64, closeClient func() error, allow func(context.Context, string) (bool, error)) Node {
+func (c NodeConfig) peer(crashLoss float64, closeClient func() error, allow func(context.Context, string) (bool, error)) Node {
 	node := Node{Allow: allow, CrashLoss: func() float64 { return crashLoss }, Close: closeClient}
 	if c.Timeout > 0 {
 		node.Allow = func(ctx context.Context, key string) (bool, error) {
@@ -110,6 +110,6 @@ func (c Config) peer(crashLoss float64, closeClient func() error, allow func(con
 	return node
 }
 
-func (c Config) refillTime(tokens int) time.Duration {
+func (c NodeConfig) refillTime(tokens int) time.Duration {
 	return time.Duration(float64(tokens) / float64(c.Limit.Rate) * float64(time.Second))
 }

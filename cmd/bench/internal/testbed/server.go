@@ -1,5 +1,7 @@
-// Package testbed is the Redis server that a benchmark runs on: a user's own,
-// where it keeps to a key prefix of its own, or an embedded miniredis.
+// Package testbed is what a benchmark runs on and what it runs. The server is
+// either a user's own Redis, where the benchmark keeps to its own key prefix, or
+// an embedded miniredis. The contenders are tokenlease and the limiters that it
+// is compared with, behind one type, each with the settings that suit it best.
 package testbed
 
 import (

@@ -1,4 +1,4 @@
-package contender
+package testbed
 
 import (
 	"context"
@@ -11,8 +11,8 @@ import (
 
 // Prefetch is textbook prefetching: a node takes a batch of 100 tokens from a
 // bucket in Redis, spends them at leisure, and goes back when they are gone.
-var Prefetch = Contender{Name: "prefetch-100", Open: func(c Config) (Node, error) {
-	p := &prefetcher{Config: c, rdb: c.peerClient(), held: map[string]int{}}
+var Prefetch = Contender{Name: "prefetch-100", Open: func(c NodeConfig) (Node, error) {
+	p := &prefetcher{NodeConfig: c, rdb: c.peerClient(), held: map[string]int{}}
 	return c.peer(batch, p.rdb.Close, p.allow), nil
 }}
 
@@ -25,7 +25,7 @@ var (
 )
 
 type prefetcher struct {
-	Config
+	NodeConfig
 	rdb     *redis.Client
 	fetches singleflight.Group // callers who find the node empty share one round trip
 

@@ -1,4 +1,4 @@
-package chart_test
+package report_test
 
 import (
 	"encoding/xml"
@@ -11,25 +11,25 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/chart"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
 )
 
 type picture interface{ Save(path string) error }
 
 var (
-	timeline = chart.Timeline{
+	timeline = report.Timeline{
 		Title: `Key "<b>$007$&"`, Rate: 10_000, Burst: 1000, Step: 100 * time.Millisecond,
 		Offered: []float64{100, 100, 9000, 9000, 100},
-		Series: []chart.Series{
+		Series: []report.Series{
 			{Name: "prefetching", Tokens: []float64{100, 100, 2700, 1000, 100}},
 			{Name: "tokenlease", Tokens: []float64{100, 100, 1950, 1000}},
 		},
 	}
-	tradeoff = chart.Tradeoff{
-		Title: "8 nodes", Adaptive: chart.Cost{Calls: 1.5, CrashLoss: 1300},
-		Curves: []chart.Curve{
-			{Name: "TTL 1s", Points: []chart.Point{point(1, 1000, 0), point(30, 40, 30), point(1000, 9, 125)}},
-			{Name: "TTL 4s", Points: []chart.Point{point(1, 1000, 0), point(30, 40, 30), point(1000, 7, 125)}},
+	tradeoff = report.Tradeoff{
+		Title: "8 nodes", Adaptive: report.Cost{Calls: 1.5, CrashLoss: 1300},
+		Curves: []report.Curve{
+			{Name: "TTL 1s", Points: []report.Point{point(1, 1000, 0), point(30, 40, 30), point(1000, 9, 125)}},
+			{Name: "TTL 4s", Points: []report.Point{point(1, 1000, 0), point(30, 40, 30), point(1000, 7, 125)}},
 		},
 	}
 )
@@ -68,8 +68,8 @@ func TestPNG(t *testing.T) {
 	for _, p := range []picture{
 		timeline,
 		tradeoff,
-		chart.Timeline{Step: time.Second, Offered: []float64{1}, Series: []chart.Series{{Name: "blocked"}}},
-		chart.Tradeoff{Curves: []chart.Curve{{Points: []chart.Point{{LeaseSize: 1}}}}},
+		report.Timeline{Step: time.Second, Offered: []float64{1}, Series: []report.Series{{Name: "blocked"}}},
+		report.Tradeoff{Curves: []report.Curve{{Points: []report.Point{{LeaseSize: 1}}}}},
 	} {
 		path := filepath.Join(t.TempDir(), "picture.PNG")
 		require.NoError(t, p.Save(path))
@@ -84,18 +84,18 @@ func TestPNG(t *testing.T) {
 func TestWhatCannotBeDrawn(t *testing.T) {
 	dir := t.TempDir()
 	require.ErrorContains(t, timeline.Save(filepath.Join(dir, "a.gif")), ".svg or .png")
-	require.ErrorIs(t, chart.CheckPath(filepath.Join(dir, "missing", "a.svg")), os.ErrNotExist)
-	require.ErrorContains(t, chart.Timeline{}.Save(filepath.Join(dir, "a.svg")), "nothing to draw")
-	require.ErrorContains(t, chart.Tradeoff{}.Save(filepath.Join(dir, "a.svg")), "nothing to draw")
+	require.ErrorIs(t, report.CheckPlotPath(filepath.Join(dir, "missing", "a.svg")), os.ErrNotExist)
+	require.ErrorContains(t, report.Timeline{}.Save(filepath.Join(dir, "a.svg")), "nothing to draw")
+	require.ErrorContains(t, report.Tradeoff{}.Save(filepath.Join(dir, "a.svg")), "nothing to draw")
 }
 
-func TestCount(t *testing.T) {
-	steps := chart.Count(nil, time.Second, 2*time.Second, 5)
-	steps = chart.Count(steps, time.Second, 2999*time.Millisecond, 1)
-	steps = chart.Count(steps, time.Second, 0, 2)
+func TestAddTokens(t *testing.T) {
+	steps := report.AddTokens(nil, time.Second, 2*time.Second, 5)
+	steps = report.AddTokens(steps, time.Second, 2999*time.Millisecond, 1)
+	steps = report.AddTokens(steps, time.Second, 0, 2)
 	assert.Equal(t, []float64{2, 0, 6}, steps)
 }
 
-func point(size int, calls, loss float64) chart.Point {
-	return chart.Point{LeaseSize: size, Cost: chart.Cost{Calls: calls, CrashLoss: loss}}
+func point(size int, calls, loss float64) report.Point {
+	return report.Point{LeaseSize: size, Cost: report.Cost{Calls: calls, CrashLoss: loss}}
 }

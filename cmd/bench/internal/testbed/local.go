@@ -1,4 +1,4 @@
-package contender
+package testbed
 
 import (
 	"sync"

@@ -6,6 +6,7 @@ import (
 	"math"
 	"reflect"
 
+	"github.com/tokenlease/tokenlease/internal/transport"
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
@@ -147,22 +148,22 @@ func pinAll(ctx context.Context, parts []part) *part {
 	if len(cold) == 1 {
 		kind = localcache.Take
 	}
-	var syncs []*localcache.Sync
+	var syncs []transport.Sync
 	var via *Limiter
 	for _, i := range cold {
 		p := &parts[i]
 		if via != nil && !sameStore(via, p.Limiter) {
-			via.link.send(syncs...)
+			via.transport.Send(syncs...)
 			syncs, via = nil, nil
 		}
 		if s := p.start(ctx, kind); s != nil {
-			if syncs = append(syncs, s); via == nil {
+			if syncs = append(syncs, ownedSync{s, p.Limiter}); via == nil {
 				via = p.Limiter
 			}
 		}
 	}
 	if via != nil {
-		via.link.send(syncs...)
+		via.transport.Send(syncs...)
 	}
 	var refused *part
 	for _, i := range cold {
@@ -174,7 +175,7 @@ func pinAll(ctx context.Context, parts []part) *part {
 	return refused
 }
 
-// sameStore says that one limiter's link can carry the other's syncs.
+// sameStore says that one limiter's transport can carry the other's syncs.
 func sameStore(a, b *Limiter) bool {
 	return a == b || a.timeout == b.timeout && reflect.ValueOf(a.store).Comparable() && a.store == b.store
 }
@@ -185,7 +186,7 @@ func (p *part) start(ctx context.Context, kind localcache.Kind) *localcache.Sync
 	}
 	s := p.Limiter.start(ctx, p.call, kind, p.Key, p.count())
 	if s != nil && kind == localcache.PinLocal { // a renewal that happened to be due
-		p.Limiter.link.send(s)
+		p.Limiter.send(s)
 		return nil
 	}
 	return s

@@ -93,7 +93,7 @@ func (c *call) await(ctx context.Context) outcome {
 func (l *Limiter) ask(ctx context.Context, kind localcache.Kind, key string, n int) outcome {
 	c := l.calls.Get().(*call)
 	if s := l.start(ctx, c, kind, key, n); s != nil {
-		l.link.send(s)
+		l.send(s)
 	}
 	o := c.await(ctx)
 	l.recycle(c)

@@ -16,6 +16,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
+	"github.com/tokenlease/tokenlease/internal/transport"
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
@@ -29,11 +32,13 @@ type Limiter struct {
 	plain bool
 	config
 
-	store    Store
-	limit    atomic.Pointer[Limit]
-	link     *link
-	counters counters
-	calls    sync.Pool // per limiter, because a channel belongs to its synctest bubble
+	store     Store
+	limit     atomic.Pointer[Limit]
+	transport *transport.Transport
+	counters  counters
+	calls     sync.Pool // per limiter, because a channel belongs to its synctest bubble
+
+	badBucketLog rate.Sometimes
 
 	wake    chan struct{}
 	closing chan struct{}
@@ -64,13 +69,14 @@ func New(store Store, name string, limit Limit, options ...Option) (*Limiter, er
 	}
 	l.limit.Store(&limit)
 	l.calls.New = newCall
-	l.link = newLink(l)
+	l.badBucketLog.Interval = badBucketLogInterval
+	l.transport = l.newTransport()
 	l.cache = localcache.New(localcache.Config{
 		Name: name, LeaseSize: config.leaseSize, TTL: config.ttl, WarmUp: config.warmUp, MaxKeys: config.maxKeys,
 		Limit: l.limitOf,
 		Now:   l.now,
 		NewID: func() int64 { return 1 + rand.Int64N(1<<52) },
-		Send:  func(s *localcache.Sync) { l.link.send(s) },
+		Send:  l.send,
 		Wake:  l.reschedule,
 	})
 	l.close = sync.OnceValue(l.shutDown)
@@ -128,16 +134,17 @@ func (l *Limiter) Close() error { return l.close() }
 func (l *Limiter) shutDown() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*l.timeout)
 	defer cancel()
+	l.transport.Drain()
 	close(l.closing)
 	var err error
 	select {
 	case <-l.cache.Close():
 		err = l.cache.Unreturned()
 	case <-ctx.Done():
-		err = fmt.Errorf("%w: %w", ErrUnavailable, l.link.timedOut)
+		err = fmt.Errorf("%w: %w", ErrUnavailable, l.transport.ErrTimeout())
 	}
 	<-l.stopped
-	l.link.stop(ctx)
+	l.transport.Stop(ctx)
 	if err != nil {
 		return fmt.Errorf("some tokens were not given back: %w", err)
 	}

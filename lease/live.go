@@ -134,7 +134,7 @@ func bounded[T any](ctx context.Context, l *Limiter, key string, request func(co
 		return none, ctx.Err()
 	}
 	if limited.Err() != nil {
-		cause = l.link.timedOut
+		cause = l.transport.ErrTimeout()
 	}
 	return none, fmt.Errorf("%w: %w", ErrUnavailable, cause)
 }

@@ -115,6 +115,6 @@ func (l *Limiter) Stats() Stats {
 		}
 	}
 	s.Latency.Count = s.RoundTrips
-	s.Outage, s.Outages = l.link.outage()
+	s.Outage, s.Outages = l.transport.Outage()
 	return s
 }

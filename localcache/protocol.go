@@ -48,6 +48,9 @@ type Sync struct {
 	waiters []*Call
 }
 
+// Message returns the part of the sync that a store sees.
+func (s *Sync) Message() *protocol.Exchange { return &s.Exchange }
+
 // Finish applies Reply, or Err if it is set.
 func (s *Sync) Finish() { s.finish(&s.Reply, s.Err) }
 

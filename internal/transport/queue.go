@@ -1,0 +1,179 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+// No sync is delayed in order to fill a batch. Batches form because only a few
+// round trips run at once, and the syncs that arrive meanwhile queue up.
+const (
+	// maxBatch is the most syncs in a round trip. That many keep Redis from its other
+	// clients for under a millisecond.
+	maxBatch = 128
+	// usualRoundTrips may always run at once: with two, Redis works on one batch
+	// while the node handles the replies to the other.
+	usualRoundTrips = 2
+	// slowRoundTrip is longer than a round trip to a nearby server. When the latest
+	// has taken this long, the time goes on distance and not on work, so another may
+	// start. So may one for a full batch, which gains nothing by waiting.
+	slowRoundTrip = 500 * time.Microsecond
+	// maxRoundTrips leaves room in go-redis's default pool, which has 20 connections
+	// on two cores.
+	maxRoundTrips = 16
+	// maxQueued bounds memory. It is more than a server takes in a default timeout, so
+	// a sync beyond it would only fail later.
+	maxQueued = 1 << 15
+)
+
+var errQueueFull = fmt.Errorf("more than %d syncs are queued", maxQueued)
+
+// shardQueue holds the syncs for one shard from Send until they are answered.
+type shardQueue struct {
+	transport *Transport
+
+	// mu guards the fields below, and the round trips' counts of failed syncs.
+	mu       sync.Mutex
+	waiting  []queued     // oldest first
+	underWay []*roundTrip // oldest first
+	workers  workerCounts
+	hasBatch *sync.Cond // idle workers wait on it
+	alarm    alarm
+	breaker  breaker
+
+	announcing    sync.Mutex
+	announcedAway bool
+}
+
+// queued is a sync and the time at which it fails.
+type queued struct {
+	sync     Sync
+	deadline time.Duration
+}
+
+// roundTrip is a batch that is with the store.
+type roundTrip struct {
+	batch  []queued
+	sentAt time.Duration
+	// failed counts the syncs, from the front, that were failed without waiting for
+	// the store. They are the oldest, so their deadlines come first.
+	failed int
+	// cancel ends the context that the store was given.
+	cancel context.CancelFunc
+}
+
+func newShardQueue(t *Transport) *shardQueue {
+	q := &shardQueue{transport: t}
+	q.hasBatch = sync.NewCond(&q.mu)
+	q.alarm = alarm{at: never, ring: q.watch}
+	return q
+}
+
+// add queues the syncs, or returns why it will not.
+func (q *shardQueue) add(syncs []Sync) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch t := q.transport; {
+	case t.stopped():
+		return t.config.ErrStopped
+	case t.draining.Load():
+	case q.breaker.cause != nil:
+		return q.breaker.cause
+	case len(q.waiting) >= maxQueued:
+		return errQueueFull
+	}
+	q.push(syncs...)
+	return nil
+}
+
+func (q *shardQueue) push(syncs ...Sync) {
+	deadline := q.transport.now() + q.transport.config.Timeout
+	for _, s := range syncs {
+		q.waiting = append(q.waiting, queued{s, deadline})
+	}
+	q.watchBy(deadline)
+	q.callWorker()
+}
+
+// batchReady reports whether a round trip may start. If one is only held back for
+// a while, it has the watchdog look again then.
+func (q *shardQueue) batchReady() bool {
+	switch {
+	case len(q.waiting) == 0 || len(q.underWay) >= maxRoundTrips:
+		return false
+	case len(q.underWay) < usualRoundTrips || len(q.waiting) >= maxBatch:
+		return true
+	}
+	slowAt := q.underWay[len(q.underWay)-1].sentAt + slowRoundTrip
+	if q.transport.now() < slowAt {
+		q.watchBy(slowAt)
+		return false
+	}
+	return true
+}
+
+// takeWaiting removes the n oldest syncs from the queue.
+func (q *shardQueue) takeWaiting(n int) []queued {
+	taken := slices.Clone(q.waiting[:n])
+	q.waiting = slices.Delete(q.waiting, 0, n)
+	return taken
+}
+
+// takeUnanswered returns every sync that has no answer yet, for the caller to fail.
+func (q *shardQueue) takeUnanswered() []queued {
+	taken := q.waiting
+	q.waiting = nil
+	for _, trip := range q.underWay {
+		taken = append(taken, trip.batch[trip.failed:]...)
+		trip.failed = len(trip.batch)
+	}
+	return taken
+}
+
+// recordResult tells the breaker how a round trip ended. The cause is nil if the
+// shard answered. In an outage it returns the other syncs, for the caller to fail
+// at once, since they would only wait for the same result.
+func (q *shardQueue) recordResult(trip *roundTrip, cause error) (doomed []queued) {
+	if cause == nil {
+		q.breaker.succeed()
+		return nil
+	}
+	if q.transport.draining.Load() || !q.breaker.fail(q.transport.now(), cause, &trip.batch[0].sync.Message().Request) {
+		return nil
+	}
+	q.watchBy(q.breaker.probeAt)
+	return q.takeUnanswered()
+}
+
+// announce passes on how the shard is, and not how it changed, because two workers
+// may get here in the opposite order to their changes. Call it without the lock.
+func (q *shardQueue) announce() {
+	q.announcing.Lock()
+	defer q.announcing.Unlock()
+	q.mu.Lock()
+	cause := q.breaker.cause
+	q.mu.Unlock()
+	if away := cause != nil; away != q.announcedAway {
+		q.announcedAway = away
+		q.transport.outages.shardChanged(cause)
+	}
+}
+
+func (q *shardQueue) stop() {
+	q.mu.Lock()
+	left := q.takeUnanswered()
+	q.underWay = nil
+	q.alarm.stop()
+	q.hasBatch.Broadcast()
+	q.mu.Unlock()
+	failAll(left, q.transport.config.ErrStopped)
+}
+
+func failAll(syncs []queued, cause error) {
+	for _, s := range syncs {
+		s.sync.Fail(cause)
+	}
+}

@@ -1,0 +1,157 @@
+// Package transport carries one limiter's syncs to its store.
+//
+// Each shard of the store has a queue of its own, so that a slow shard delays no
+// other. Workers take batches from the queue and make one round trip for each
+// (queue.go, worker.go). A watchdog fails the syncs that have had no reply by the
+// timeout, so no caller depends on the store to return (watchdog.go). After
+// several failed round trips a breaker rejects the shard's syncs at once, until a
+// probe gets through (breaker.go).
+//
+// There are two locks: a shard queue's, and after it that of the count of
+// outages. A Sync's methods are called with neither held, so they may call Send.
+package transport
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/tokenlease/tokenlease/internal/protocol"
+)
+
+// Store is what the transport needs of a store.
+type Store interface {
+	// Shard names the server that holds a key, without I/O.
+	Shard(name, key string) string
+	// Sync carries out the exchanges in one round trip, and sets each one's Reply or Err.
+	Sync(ctx context.Context, exchanges []*protocol.Exchange)
+}
+
+// Sync is one key's message and the way to answer it. The transport calls exactly
+// one of Finish, Fail and Reject, once.
+type Sync interface {
+	// Message returns the exchange to hand to the store.
+	Message() *protocol.Exchange
+	// Finish says that the store has set the message's Reply or Err.
+	Finish()
+	// Fail says that no reply will be passed on. The store may have received the
+	// message, and may still be writing to it.
+	Fail(cause error)
+	// Reject says that the message was not accepted, so the store never saw it.
+	Reject(cause error)
+}
+
+// Report describes a round trip that has returned or timed out.
+type Report struct {
+	// Syncs is how many it carried, and Failed how many of them got no good reply in time.
+	Syncs, Failed int
+	Took          time.Duration
+	// Err is the cause of one of the failures, or nil.
+	Err error
+}
+
+// Config is all that a transport depends on. Every field must be set.
+type Config struct {
+	Store Store
+	// Timeout is how long a sync may wait for its reply, counted from Send.
+	Timeout time.Duration
+	// ErrStopped is the cause given to the syncs that Stop cuts short, and to later ones.
+	ErrStopped error
+	// OnRoundTrip is told of each round trip before its syncs are answered.
+	OnRoundTrip func(Report)
+	// OnOutage is told the cause when the first shard goes away, and nil when the
+	// last one is back.
+	OnOutage func(cause error)
+}
+
+// Transport is safe for concurrent use. It starts no goroutine before the first Send.
+type Transport struct {
+	config     Config
+	origin     time.Time
+	errTimeout error
+	queues     *xsync.Map[string, *shardQueue]
+	outages    outages
+	draining   atomic.Bool
+
+	// running ends at Stop, and no worker starts after that.
+	running context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+}
+
+// New returns a transport, which must be ended with Stop.
+func New(config Config) *Transport {
+	t := &Transport{
+		config: config, origin: time.Now(), errTimeout: fmt.Errorf("no reply within %v", config.Timeout),
+		queues: xsync.NewMap[string, *shardQueue](), outages: outages{onChange: config.OnOutage},
+	}
+	t.running, t.stop = context.WithCancel(context.Background())
+	return t
+}
+
+// Send starts the syncs and does not wait for them. Those for one shard are queued
+// together, so that they can share a round trip. It may reorder the slice.
+func (t *Transport) Send(syncs ...Sync) {
+	for len(syncs) > 0 {
+		queue, n := t.queueFor(syncs[0]), 1
+		for i := 1; i < len(syncs); i++ {
+			if t.queueFor(syncs[i]) == queue {
+				syncs[n], syncs[i] = syncs[i], syncs[n]
+				n++
+			}
+		}
+		if err := queue.add(syncs[:n]); err != nil {
+			for _, s := range syncs[:n] {
+				s.Reject(err)
+			}
+		}
+		syncs = syncs[n:]
+	}
+}
+
+func (t *Transport) queueFor(s Sync) *shardQueue {
+	request := &s.Message().Request
+	shard := t.config.Store.Shard(request.Name, request.Key)
+	if queue, ok := t.queues.Load(shard); ok {
+		return queue
+	}
+	queue, _ := t.queues.LoadOrStore(shard, newShardQueue(t))
+	return queue
+}
+
+// Outage reports whether some shard is away, and how many outages there have been.
+func (t *Transport) Outage() (now bool, total uint64) { return t.outages.state() }
+
+// ErrTimeout is the cause given to a sync that had no reply in time.
+func (t *Transport) ErrTimeout() error { return t.errTimeout }
+
+// Drain says that the syncs from here on are the last. Each is the only chance to
+// give some tokens back, so it is sent even in an outage or past a full queue.
+func (t *Transport) Drain() { t.draining.Store(true) }
+
+// Stop fails the syncs that are left, and waits for the workers until ctx ends. A
+// worker that the store keeps for longer ends when the store returns.
+func (t *Transport) Stop(ctx context.Context) {
+	t.stop()
+	for _, queue := range t.queues.All() {
+		queue.stop()
+	}
+	done := make(chan struct{})
+	go func() {
+		t.workers.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+}
+
+func (t *Transport) stopped() bool { return t.running.Err() != nil }
+
+// now is the time since New, which is cheaper to read than the time of day.
+func (t *Transport) now() time.Duration { return time.Since(t.origin) }

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/tokenlease/tokenlease/internal/headerkey"
 	"github.com/tokenlease/tokenlease/lease"
 )
 
@@ -26,13 +28,22 @@ type Checks func(ctx context.Context, fullMethod string) ([]lease.Check, error)
 
 // ByMetadata gives each value of a metadata key its own bucket. A call without
 // one fails with InvalidArgument.
+//
+// If the name suggests a credential, as "authorization", "cookie" and names with
+// "key", "token" or "secret" do, the key is [lease.HashCredential] of the value.
+// The key of "host" or ":authority" is in lower case, without a final dot or
+// port 80 or 443.
 func ByMetadata(lim *lease.Limiter, name string) Checks {
+	field, keyOf := strings.ToLower(name), headerkey.For(name)
+	if headerkey.IsHost(name) {
+		field = ":authority" // a gRPC server renames or drops "host"
+	}
 	return func(ctx context.Context, _ string) ([]lease.Check, error) {
-		values := metadata.ValueFromIncomingContext(ctx, name)
-		if len(values) == 0 || values[0] == "" {
+		key := keyOf(metadata.ValueFromIncomingContext(ctx, field))
+		if key == "" {
 			return nil, status.Errorf(codes.InvalidArgument, "the %s metadata is missing", name)
 		}
-		return []lease.Check{{Limiter: lim, Key: values[0]}}, nil
+		return []lease.Check{{Limiter: lim, Key: key}}, nil
 	}
 }
 

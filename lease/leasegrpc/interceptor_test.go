@@ -20,6 +20,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
@@ -36,11 +37,11 @@ func limiter(t *testing.T, store lease.Store, limit lease.Limit) *lease.Limiter 
 	return lim
 }
 
-// dial starts a limited health service, which has both kinds of method.
-func dial(t *testing.T, checks leasegrpc.Checks) healthpb.HealthClient {
+// dial starts a limited health service, which has both kinds of method. The
+// connection is in memory, so that it works in virtual time.
+func dial(t *testing.T, checks leasegrpc.Checks, opts ...grpc.DialOption) healthpb.HealthClient {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
+	listener := bufconn.Listen(1 << 16)
 	server := grpc.NewServer(
 		grpc.UnaryInterceptor(leasegrpc.UnaryServerInterceptor(checks)),
 		grpc.StreamInterceptor(leasegrpc.StreamServerInterceptor(checks)))
@@ -48,7 +49,9 @@ func dial(t *testing.T, checks leasegrpc.Checks) healthpb.HealthClient {
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 
-	conn, err := grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	conn, err := grpc.NewClient("passthrough:///health", append(opts,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }))...)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return healthpb.NewHealthClient(conn)
@@ -114,6 +117,37 @@ func TestByMethod(t *testing.T) {
 	assert.Equal(t, codes.OK, unary(as(t, "a"), client).Code())
 	assert.Equal(t, codes.ResourceExhausted, unary(as(t, "b"), client).Code())
 	assert.Equal(t, codes.OK, stream(as(t, "a"), client).Code())
+}
+
+func TestCredentialsNeverReachRedis(t *testing.T) {
+	eachMethod(t, func(t *testing.T, call method) {
+		rdb := redistest.Mini(t).Client(t)
+		client := dial(t, leasegrpc.ByMetadata(limiter(t, redisstore.New(rdb), lease.Limit{Burst: 1}), "Authorization"))
+		with := func(credential string) codes.Code {
+			return call(metadata.AppendToOutgoingContext(t.Context(), "authorization", credential), client).Code()
+		}
+		long := "Bearer " + strings.Repeat("x", 4*lease.MaxKeyLength)
+
+		assert.Equal(t, []codes.Code{codes.OK, codes.OK, codes.ResourceExhausted, codes.InvalidArgument},
+			[]codes.Code{with("Bearer a"), with(long), with(long), with("")})
+		assert.ElementsMatch(t, []string{"tl:api:" + lease.HashCredential("Bearer a"), "tl:api:" + lease.HashCredential(long)},
+			rdb.Keys(t.Context(), "*").Val())
+	})
+}
+
+func TestByMetadataGivesEachHostABucket(t *testing.T) {
+	for _, name := range []string{"Host", ":authority"} {
+		lim := limiter(t, leasetest.NewStore(), lease.Limit{Burst: 1})
+		var got []codes.Code
+		for _, host := range []string{"a.test", "b.test", "A.test.:443"} {
+			got = append(got, unary(t.Context(), dial(t, leasegrpc.ByMetadata(lim, name), grpc.WithAuthority(host))).Code())
+		}
+		assert.Equal(t, []codes.Code{codes.OK, codes.OK, codes.ResourceExhausted}, got, name)
+
+		b, err := lim.Inspect(t.Context(), "a.test")
+		require.NoError(t, err)
+		assert.True(t, b.Stored, "a host is no credential, so its key stays readable")
+	}
 }
 
 func TestBadKeys(t *testing.T) {

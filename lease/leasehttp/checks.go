@@ -3,10 +3,13 @@ package leasehttp
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
 
+	"github.com/tokenlease/tokenlease/internal/headerkey"
 	"github.com/tokenlease/tokenlease/lease"
 )
 
@@ -23,7 +26,8 @@ func (e clientError) Error() string { return string(e) }
 var errSetup = errors.New("leasehttp: misplaced check")
 
 // ByKey gives each key its own bucket, for example the user that earlier
-// middleware has authenticated. An empty key is rejected with 400.
+// middleware has authenticated. An empty key is rejected with 400. The key is
+// stored as it is, so pass a secret through [lease.HashCredential].
 func ByKey(lim *lease.Limiter, key func(*http.Request) string) Checks {
 	return keyed(lim, key, clientError("the request has no rate limit key"))
 }
@@ -31,14 +35,28 @@ func ByKey(lim *lease.Limiter, key func(*http.Request) string) Checks {
 // ByHeader gives each value of a header its own bucket. A request without the
 // header is rejected with 400. Clients choose their headers, so check the value
 // first or add a limit by address.
+//
+// If the name suggests a credential, as Authorization, Cookie and names with
+// "key", "token" or "secret" do, the key is [lease.HashCredential] of the value.
+// The key of Host is in lower case, without a final dot or port 80 or 443.
 func ByHeader(lim *lease.Limiter, name string) Checks {
-	canonical := http.CanonicalHeaderKey(name) // once, as Header.Get would on every request
-	return keyed(lim, func(r *http.Request) string {
-		if values := r.Header[canonical]; len(values) > 0 {
-			return values[0]
-		}
-		return ""
-	}, clientError("the "+name+" header is missing"))
+	return keyed(lim, headerReader(name), clientError("the "+name+" header is missing"))
+}
+
+// headerReader returns the function that finds a request's key in a header. A
+// server moves three headers out of Request.Header, into fields of their own.
+func headerReader(name string) func(*http.Request) string {
+	name = http.CanonicalHeaderKey(name)
+	switch {
+	case headerkey.IsHost(name):
+		return func(r *http.Request) string { return headerkey.Host(r.Host) }
+	case name == "Transfer-Encoding":
+		return func(r *http.Request) string { return strings.Join(r.TransferEncoding, ", ") }
+	case name == "Trailer":
+		return func(r *http.Request) string { return strings.Join(slices.Sorted(maps.Keys(r.Trailer)), ", ") }
+	}
+	key := headerkey.For(name)
+	return func(r *http.Request) string { return key(r.Header[name]) }
 }
 
 // ByIP gives each [ClientIP] its own bucket.

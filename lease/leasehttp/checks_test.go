@@ -1,16 +1,22 @@
 package leasehttp_test
 
 import (
+	"bufio"
 	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/lease/leasehttp"
 	"github.com/tokenlease/tokenlease/lease/leasetest"
+	"github.com/tokenlease/tokenlease/redisstore"
 )
 
 func peer(remoteAddr string, forwardedFor ...string) *http.Request {
@@ -62,6 +68,56 @@ func TestClientIP(t *testing.T) {
 		"Unix socket":        {peer("@", "192.0.2.1"), ""},
 	} {
 		assert.Equal(t, tc.want, leasehttp.ClientIP(tc.r, proxies...), name)
+	}
+}
+
+func TestCredentialsNeverReachRedis(t *testing.T) {
+	rdb := redistest.Mini(t).Client(t)
+	lim := node(t, redisstore.New(rdb), "api", lease.Limit{Burst: 1})
+	h := leasehttp.Middleware(leasehttp.ByHeader(lim, "authorization"))(ok)
+	with := func(credential string) *http.Request { return request("/", "Authorization", credential) }
+	long := "Bearer " + strings.Repeat("x", 4*lease.MaxKeyLength)
+
+	got := statuses(h, with("Bearer a"), with("Bearer a"), with(long+"1"), with(long+"2"), with(long+"1"), with(""))
+	assert.Equal(t, []int{200, 429, 200, 200, 429, 400}, got)
+	assert.ElementsMatch(t, []string{
+		"tl:api:" + lease.HashCredential("Bearer a"), "tl:api:" + lease.HashCredential(long+"1"), "tl:api:" + lease.HashCredential(long+"2"),
+	}, rdb.Keys(t.Context(), "*").Val())
+}
+
+func TestByHeaderFindsWhatNetHTTPMoves(t *testing.T) {
+	r, err := http.ReadRequest(bufio.NewReader(strings.NewReader("POST / HTTP/1.1\r\nHost: Shop.test.:443\r\n" +
+		"Transfer-Encoding: chunked\r\nTrailer: x-b, x-a\r\nCookie: lang=en\r\nCookie: id=7\r\n\r\n")))
+	require.NoError(t, err)
+	for name, want := range map[string]string{
+		"host": "shop.test", ":authority": "shop.test", "Transfer-Encoding": "chunked", "trailer": "X-A, X-B",
+		"Cookie": lease.HashCredential("lang=en; id=7"),
+	} {
+		checks, err := leasehttp.ByHeader(nil, name)(r)
+		require.NoError(t, err, name)
+		assert.Equal(t, []lease.Check{{Key: want}}, checks, name)
+	}
+}
+
+func TestByHeaderGivesEachHostOfAServerABucket(t *testing.T) {
+	for _, http2 := range []bool{false, true} {
+		server := httptest.NewUnstartedServer(leasehttp.Middleware(leasehttp.ByHeader(limiter(t, lease.Limit{Burst: 1}), "Host"))(ok))
+		server.EnableHTTP2 = http2
+		server.StartTLS()
+		t.Cleanup(server.Close)
+
+		var got []int
+		for _, host := range []string{"a.test", "b.test", "A.test:443"} {
+			r, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL, nil)
+			require.NoError(t, err)
+			r.Host = host
+			resp, err := server.Client().Do(r)
+			require.NoError(t, err)
+			require.NoError(t, resp.Body.Close())
+			require.Equal(t, http2, resp.ProtoMajor == 2)
+			got = append(got, resp.StatusCode)
+		}
+		assert.Equal(t, []int{200, 200, 429}, got)
 	}
 }
 

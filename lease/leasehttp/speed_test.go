@@ -2,6 +2,7 @@ package leasehttp_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -41,6 +42,8 @@ func BenchmarkMiddleware(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			h, r := handler(limiter(b, lease.PerSecond(1_000_000_000))), peer("10.0.0.1:4711", "192.0.2.1")
 			r.Header.Set("X-Client-ID", "a")
+			r.Header.Set("X-API-Key", strings.Repeat("k", 48))
+			r.Header.Set("Authorization", strings.Repeat("k", 800))
 			b.ReportAllocs()
 			for b.Loop() {
 				h.ServeHTTP(sink{http.Header{}}, r)
@@ -49,6 +52,12 @@ func BenchmarkMiddleware(b *testing.B) {
 	}
 	run("bare", func(*lease.Limiter) http.Handler { return ok })
 	run("ByHeader", func(lim *lease.Limiter) http.Handler { return byClient(lim) })
+	run("APIKey", func(lim *lease.Limiter) http.Handler {
+		return leasehttp.Middleware(leasehttp.ByHeader(lim, "X-API-Key"))(ok)
+	})
+	run("LongToken", func(lim *lease.Limiter) http.Handler {
+		return leasehttp.Middleware(leasehttp.ByHeader(lim, "Authorization"))(ok)
+	})
 	run("ByIP", func(lim *lease.Limiter) http.Handler {
 		return leasehttp.Middleware(leasehttp.ByIP(lim, proxies...))(ok)
 	})

@@ -1,6 +1,7 @@
 // Package leasegrpc limits the calls that a gRPC server accepts.
 //
-// A call over its limit fails with ResourceExhausted and a RetryInfo detail. One
+// A call over its limit fails with ResourceExhausted and a RetryInfo detail, and
+// its grpc-retry-pushback-ms trailer makes a client with a retry policy wait. One
 // that the limiter cannot decide, because Redis is away, fails with Unavailable.
 package leasegrpc
 
@@ -8,7 +9,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
+	"strconv"
 	"strings"
+	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
@@ -92,9 +96,23 @@ func admit(ctx context.Context, checksOf Checks, method string) error {
 		return failure(ctx, err)
 	}
 	if !d.Allowed {
+		pushBack(ctx, d.RetryAfter)
 		return refusal(d)
 	}
 	return nil
+}
+
+// pushBack tells a client's retry policy how long to wait. The policy reads only
+// this trailer, and without it retries on its own short backoff.
+func pushBack(ctx context.Context, wait time.Duration) {
+	ms := int64(-1) // a negative value means "do not retry"
+	if wait != lease.Never {
+		// Round up, or the retry would come just too early. Clients may read the
+		// number into 32 bits, which hold 24 days.
+		ms = min(int64(max(wait-1, 0)/time.Millisecond)+1, math.MaxInt32)
+	}
+	// This fails only if the call has ended, and then no client is listening.
+	_ = grpc.SetTrailer(ctx, metadata.Pairs("grpc-retry-pushback-ms", strconv.FormatInt(ms, 10)))
 }
 
 func refusal(d lease.Decision) error {
@@ -115,6 +133,7 @@ func failure(ctx context.Context, err error) error {
 	case errors.Is(err, lease.ErrInvalidKey):
 		return status.Error(codes.InvalidArgument, "the rate limit key is too long")
 	case errors.Is(err, lease.ErrExceedsBurst):
+		pushBack(ctx, lease.Never)
 		return status.Error(codes.ResourceExhausted, "the call costs more than the limit ever allows")
 	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()

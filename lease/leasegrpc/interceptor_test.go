@@ -7,7 +7,9 @@ import (
 	"log/slog"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -83,19 +85,70 @@ func as(t *testing.T, client string) context.Context {
 
 func TestRefusalSaysWhenToRetry(t *testing.T) {
 	eachMethod(t, func(t *testing.T, call method) {
-		client := dial(t, leasegrpc.ByMetadata(limiter(t, leasetest.NewStore(), lease.PerHour(2)), "X-Client-ID"))
-		began := time.Now()
-		for _, name := range []string{"a", "a", "b"} {
-			require.NoError(t, call(as(t, name), client).Err())
-		}
+		synctest.Test(t, func(t *testing.T) {
+			client := dial(t, leasegrpc.ByMetadata(limiter(t, leasetest.NewStore(), lease.PerHour(2)), "X-Client-ID"))
+			for _, name := range []string{"a", "a", "b"} {
+				require.NoError(t, call(as(t, name), client).Err())
+			}
 
-		s := call(as(t, "a"), client)
-		assert.Equal(t, codes.ResourceExhausted, s.Code())
-		assert.Equal(t, `rate limit "api" exceeded`, s.Message())
-		require.Len(t, s.Details(), 1)
-		delay := s.Details()[0].(*errdetails.RetryInfo).GetRetryDelay().AsDuration()
-		assert.InDelta(t, 1800, delay.Seconds(), time.Since(began).Seconds()+0.01)
+			s := call(as(t, "a"), client)
+			assert.Equal(t, codes.ResourceExhausted, s.Code())
+			assert.Equal(t, `rate limit "api" exceeded`, s.Message())
+			require.Len(t, s.Details(), 1)
+			delay := s.Details()[0].(*errdetails.RetryInfo).GetRetryDelay().AsDuration()
+			assert.InDelta(t, 1800, delay.Seconds(), 0.01)
+		})
 	})
+}
+
+// retrying starts a service whose calls cost n tokens, and a client that would
+// by itself make five attempts in 150 ms. It counts the attempts.
+func retrying(t *testing.T, limit lease.Limit, n int) (healthpb.HealthClient, *atomic.Int32) {
+	const policy = `{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 5, "initialBackoff": "0.01s",
+		"maxBackoff": "1s", "backoffMultiplier": 2, "retryableStatusCodes": ["RESOURCE_EXHAUSTED"]}}]}`
+	lim, attempts := limiter(t, leasetest.NewStore(), limit), new(atomic.Int32)
+	return dial(t, func(context.Context, string) ([]lease.Check, error) {
+		attempts.Add(1)
+		return []lease.Check{{Limiter: lim, N: n}}, nil
+	}, grpc.WithDefaultServiceConfig(policy)), attempts
+}
+
+func TestAClientWithARetryPolicyWaitsForItsToken(t *testing.T) {
+	eachMethod(t, func(t *testing.T, call method) {
+		synctest.Test(t, func(t *testing.T) {
+			client, attempts := retrying(t, lease.PerMinute(7).WithBurst(1), 1)
+			require.NoError(t, call(t.Context(), client).Err())
+
+			began := time.Now()
+			require.NoError(t, call(t.Context(), client).Err())
+			assert.InDelta(t, 60.0/7, time.Since(began).Seconds(), 0.01)
+			assert.EqualValues(t, 3, attempts.Load(), "the first call, one refusal and one retry")
+		})
+	})
+}
+
+func TestAClientWithARetryPolicyGivesUpWhenWaitingCannotHelp(t *testing.T) {
+	eachMethod(t, func(t *testing.T, call method) {
+		synctest.Test(t, func(t *testing.T) {
+			spent, attempts := retrying(t, lease.Limit{Burst: 1}, 1)
+			require.NoError(t, call(t.Context(), spent).Err())
+			assert.Equal(t, codes.ResourceExhausted, call(t.Context(), spent).Code())
+			assert.EqualValues(t, 2, attempts.Load())
+
+			tooDear, attempts := retrying(t, lease.PerSecond(1), 2)
+			assert.Equal(t, codes.ResourceExhausted, call(t.Context(), tooDear).Code())
+			assert.EqualValues(t, 1, attempts.Load())
+		})
+	})
+}
+
+func TestALongPushbackFits32Bits(t *testing.T) {
+	lim := limiter(t, leasetest.NewStore(), lease.PerSecond(1))
+	require.NoError(t, lim.Pause(t.Context(), "a", 365*24*time.Hour))
+	var trailer metadata.MD
+	_, err := dial(t, leasegrpc.ByMetadata(lim, "x-client-id")).Check(as(t, "a"), &healthpb.HealthCheckRequest{}, grpc.Trailer(&trailer))
+	assert.Equal(t, codes.ResourceExhausted, status.Code(err))
+	assert.Equal(t, []string{"2147483647"}, trailer.Get("grpc-retry-pushback-ms"))
 }
 
 func TestNoRetryInfoWhenWaitingCannotHelp(t *testing.T) {

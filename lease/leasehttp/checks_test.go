@@ -71,6 +71,50 @@ func TestClientIP(t *testing.T) {
 	}
 }
 
+func TestClientIPReadsAPortWithoutBrackets(t *testing.T) {
+	for entry, want := range map[string]string{
+		"2001:db8:1:2:3:4:5:6:443": "2001:db8:1:2::/64",
+		"2001:db8:1::3:4:5:6:4711": "2001:db8:1::/64",
+		"2001:db8:1:2::6:54321":    "2001:db8:1:2::/64",
+		"2001:db8:1:2::6:443":      "2001:db8:1:2::/64",
+		"2001:db8:1:2:::54321":     "2001:db8:1:2::/64",
+		"::ffff:192.0.2.1:4711":    "192.0.2.1",
+		"192.0.2.1, fe80::2:54321": "192.0.2.1",
+		"2001:db8:1:2::6:65536":    "10.0.0.1",
+		"2001:db8:1:2::6:port":     "10.0.0.1",
+	} {
+		assert.Equal(t, want, leasehttp.ClientIP(peer("10.0.0.1:1", entry), proxies...), entry)
+	}
+}
+
+func TestClientIPFindsTheIPv4ClientInAnIPv6Address(t *testing.T) {
+	for addr, want := range map[string]string{
+		"::ffff:192.0.2.45":                    "192.0.2.45",
+		"::ffff:0:192.0.2.45":                  "192.0.2.45",
+		"::192.0.2.45":                         "192.0.2.45",
+		"64:ff9b::192.0.2.45":                  "192.0.2.45",
+		"64:ff9b:1::192.0.2.45":                "192.0.2.45",
+		"2002:c000:22d:7::1":                   "192.0.2.45",
+		"2001:0:4136:e378:8000:63bf:3fff:fdd2": "192.0.2.45",
+		"64:ff9b:1:c000:2:2d00::":              "64:ff9b:1:c000:2:2d00::",
+		"2001:db8::5efe:192.0.2.45":            "2001:db8::/64",
+		"::1":                                  "::/64",
+	} {
+		assert.Equal(t, want, leasehttp.ClientIP(peer("["+addr+"]:1")), addr)
+		assert.Equal(t, want, leasehttp.ClientIP(peer("10.0.0.1:1", addr), proxies...), addr)
+	}
+}
+
+func TestAnEmbeddedAddressMakesNoProxy(t *testing.T) {
+	assert.Equal(t, "10.0.0.1", leasehttp.ClientIP(peer("[2002:a00:1::1]:1", "192.0.2.9"), proxies...))
+}
+
+func TestProxiesMayBeListedInMappedForm(t *testing.T) {
+	r := peer("10.0.0.1:1", "192.0.2.9")
+	assert.Equal(t, "192.0.2.9", leasehttp.ClientIP(r, netip.MustParsePrefix("::ffff:10.0.0.0/104")))
+	assert.Equal(t, "10.0.0.1", leasehttp.ClientIP(r, netip.MustParsePrefix("::/0")))
+}
+
 func TestCredentialsNeverReachRedis(t *testing.T) {
 	rdb := redistest.Mini(t).Client(t)
 	lim := node(t, redisstore.New(rdb), "api", lease.Limit{Burst: 1})

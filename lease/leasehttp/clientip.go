@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -13,7 +14,8 @@ const subscriberBits = 64
 
 // ClientIP returns the key that [ByIP] uses: the client's IPv4 address, such as
 // "192.0.2.1", or its IPv6 network, such as "2001:db8::/64". It returns "" if
-// the peer has no IP address, as on a Unix socket.
+// the peer has no IP address, as on a Unix socket. An IPv4 client that comes
+// through Teredo, 6to4 or NAT64 gets the key of its IPv4 address.
 //
 // The client is the peer, unless that is a trusted proxy. Then it is the
 // rightmost address in X-Forwarded-For that is not a trusted proxy, because all
@@ -24,8 +26,10 @@ func ClientIP(r *http.Request, trustedProxies ...netip.Prefix) string {
 	if !ok {
 		return ""
 	}
-	client := behindProxies(peer, r.Header["X-Forwarded-For"], trustedProxies)
-	if client.Is4() {
+	// The IPv4 address is taken out only after the proxies are matched, or a
+	// client could pass for a proxy by putting the proxy's address into its own.
+	client := unwrapIPv4(behindProxies(peer, r.Header["X-Forwarded-For"], trustedProxies))
+	if client.Is4() || localNAT64.Contains(client) {
 		return client.String()
 	}
 	return netip.PrefixFrom(client, subscriberBits).Masked().String()
@@ -37,7 +41,7 @@ func ClientIP(r *http.Request, trustedProxies ...netip.Prefix) string {
 func behindProxies(hop netip.Addr, forwardedFor []string, trusted []netip.Prefix) netip.Addr {
 	for _, line := range slices.Backward(forwardedFor) {
 		for line != "" {
-			if !slices.ContainsFunc(trusted, func(p netip.Prefix) bool { return p.Contains(hop) }) {
+			if !isProxy(hop, trusted) {
 				return hop
 			}
 			comma := strings.LastIndexByte(line, ',')
@@ -51,7 +55,20 @@ func behindProxies(hop netip.Addr, forwardedFor []string, trusted []netip.Prefix
 	return hop
 }
 
+// isProxy also matches IPv4 proxies that are listed in the mapped form,
+// "::ffff:10.0.0.0/104", which is how a dual-stack server logs them.
+func isProxy(addr netip.Addr, trusted []netip.Prefix) bool {
+	return slices.ContainsFunc(trusted, func(p netip.Prefix) bool {
+		return p.Contains(addr) || p.Addr().Is4In6() && p.Contains(netip.AddrFrom16(addr.As16()))
+	})
+}
+
 // parseAddr reads an address with or without a port, and gives each host one spelling.
+//
+// Some proxies append a port to an IPv6 address without brackets. Text that can
+// be read either way, such as "2001:db8::1:443", counts as an address alone.
+// That is rare, because a client's port has as a rule five digits, which is one
+// too many for a group of an address.
 func parseAddr(s string) (netip.Addr, bool) {
 	if bracketed, ok := strings.CutPrefix(s, "["); ok {
 		s, _, _ = strings.Cut(bracketed, "]")
@@ -59,5 +76,13 @@ func parseAddr(s string) (netip.Addr, bool) {
 		s, _, _ = strings.Cut(s, ":")
 	}
 	addr, err := netip.ParseAddr(s)
+	if colon := strings.LastIndexByte(s, ':'); err != nil && colon >= 0 && isPort(s[colon+1:]) {
+		addr, err = netip.ParseAddr(s[:colon])
+	}
 	return addr.Unmap().WithZone(""), err == nil
+}
+
+func isPort(s string) bool {
+	_, err := strconv.ParseUint(s, 10, 16)
+	return err == nil
 }

@@ -7,10 +7,9 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strconv"
-	"strings"
 	"time"
 
+	"github.com/tokenlease/tokenlease/internal/headerkey"
 	"github.com/tokenlease/tokenlease/lease"
 )
 
@@ -22,20 +21,23 @@ const DefaultMaxPause = 5 * time.Minute
 // service's limit. Each request waits for its tokens, or fails at once if they
 // cannot come before its deadline.
 //
-// A 429 or 503 with Retry-After pauses the key on every node. The caller still
-// gets that response: Transport never sends a request twice.
+// A response that says when to come back pauses the key on every node: a refusal
+// with Retry-After, or any response with headers such as X-RateLimit-Remaining
+// and X-RateLimit-Reset that show a spent quota. The caller still gets that
+// response: Transport never sends a request twice.
 type Transport struct {
 	// Limiter paces the requests. It is required.
 	Limiter *lease.Limiter
 	// Base sends them. Nil means [http.DefaultTransport].
 	Base http.RoundTripper
-	// Key names a request's bucket. Nil means the URL's host, in lower case.
+	// Key names a request's bucket. Nil means the URL's host in lower case, without
+	// a final dot or port 80 or 443.
 	Key func(*http.Request) string
 	// Cost is the number of tokens that a request takes. Nil means 1, and a
 	// request that costs 0 does not wait.
 	Cost func(*http.Request) int
-	// MaxPause bounds a server's Retry-After. Zero means [DefaultMaxPause], and
-	// a negative value ignores the header.
+	// MaxPause bounds the pause that a server can ask for. Zero means
+	// [DefaultMaxPause], and a negative value turns pauses off.
 	MaxPause time.Duration
 	// Logger hears of pauses that could not be stored. Nil means [slog.Default].
 	Logger *slog.Logger
@@ -54,7 +56,7 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if pause := min(retryAfter(resp), cmp.Or(t.MaxPause, DefaultMaxPause)); pause > 0 {
+	if pause := min(requestedPause(resp), cmp.Or(t.MaxPause, DefaultMaxPause)); pause > 0 {
 		// The fleet should hear of it even if this caller has given up.
 		ctx := context.WithoutCancel(r.Context())
 		if err := t.Limiter.Pause(ctx, key, pause); err != nil {
@@ -79,7 +81,7 @@ func (t *Transport) base() http.RoundTripper {
 
 func (t *Transport) key(r *http.Request) string {
 	if t.Key == nil {
-		return strings.ToLower(r.URL.Host)
+		return headerkey.Host(r.URL.Host)
 	}
 	return t.Key(r)
 }
@@ -99,25 +101,4 @@ func (t *Transport) wait(r *http.Request, key string) error {
 		return fmt.Errorf("waiting for the rate limit: %w", err)
 	}
 	return nil
-}
-
-// retryAfter returns how long the server asks us to stay away, or at most 0 if it does not.
-func retryAfter(resp *http.Response) time.Duration {
-	if resp.StatusCode != http.StatusTooManyRequests && resp.StatusCode != http.StatusServiceUnavailable {
-		return 0
-	}
-	value := resp.Header.Get("Retry-After")
-	// Past 32 bits ParseUint returns its maximum, 136 years, which still fits a Duration.
-	if s, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
-		return time.Duration(s) * time.Second
-	}
-	until, err := http.ParseTime(value)
-	if err != nil {
-		return 0
-	}
-	// The server's clock may differ from ours, so prefer its own idea of now.
-	if now, err := http.ParseTime(resp.Header.Get("Date")); err == nil {
-		return until.Sub(now)
-	}
-	return time.Until(until)
 }

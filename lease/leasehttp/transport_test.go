@@ -67,6 +67,19 @@ func TestTransportPacesTheFleetPerHost(t *testing.T) {
 	})
 }
 
+func TestTransportGivesAHostOneBucketHoweverItIsSpelt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := &leasehttp.Transport{Limiter: limiter(t, lease.PerMinute(1)), Base: &upstream{status: 200}}
+		send(t, rt, "https://a.test/")
+		for _, url := range []string{"https://A.test:443/", "https://a.test./", "http://a.test:80/"} {
+			_, took := send(t, rt, url)
+			assert.InDelta(t, 60, took.Seconds(), 1, url)
+		}
+		_, took := send(t, rt, "https://a.test:8443/")
+		assert.Zero(t, took, "another port may be another service")
+	})
+}
+
 func TestTransportKeyAndCost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		rt := &leasehttp.Transport{
@@ -149,6 +162,72 @@ func TestTransportReadsRetryAfter(t *testing.T) {
 	}
 }
 
+func TestTransportPausesOnWhatRealServersSend(t *testing.T) {
+	// Virtual time starts at 2000-01-01T00:00:00Z, which is 946684800 in Unix time.
+	const spent = "x-ratelimit-remaining: 0\n"
+	for name, tc := range map[string]struct {
+		status  int
+		headers string
+		seconds float64
+	}{
+		"403 with Retry-After":       {403, "retry-after: 60\nx-ratelimit-remaining: 4000\nx-ratelimit-reset: 946684900", 60},
+		"529 with Retry-After":       {529, "retry-after: 3", 3},
+		"fractional seconds":         {429, "retry-after: 1.5", 1.5},
+		"Retry-After sent twice":     {429, "retry-after: 7, 7", 7},
+		"Retry-After as a Unix time": {429, "retry-after: 946684830", 30},
+		"X-Retry-After":              {429, "x-retry-after: 9s", 9},
+		"milliseconds come first":    {429, "retry-after-ms: 250\nretry-after: 1", 0.25},
+		"Azure's milliseconds":       {429, "x-ms-retry-after-ms: 100", 0.1},
+		"a date with an offset":      {429, "retry-after: Sat, 01 Jan 2000 01:00:20 +0100", 20},
+		"a date in UTC":              {429, "retry-after: Sat, 1 Jan 2000 00:00:20 UTC", 20},
+		"Retry-After beats a reset":  {429, spent + "retry-after: 2\nx-ratelimit-reset: 60", 2},
+		"a reset beats junk":         {429, spent + "retry-after: soon\nx-ratelimit-reset: 60", 60},
+
+		"403 with a spent quota":     {403, spent + "x-ratelimit-reset: 946684890", 90},
+		"the quota's last request":   {200, spent + "x-ratelimit-reset: 946684890", 90},
+		"by the server's clock":      {403, spent + "x-ratelimit-reset: 1700000045\ndate: Tue, 14 Nov 2023 22:13:20 GMT", 45},
+		"Unix milliseconds":          {429, spent + "x-ratelimit-reset: 946684802500", 2.5},
+		"Reset-After beats Reset":    {429, spent + "x-ratelimit-reset: 946684890\nx-ratelimit-reset-after: 0.85", 0.85},
+		"a time without seconds":     {429, spent + "x-ratelimit-reset: 2000-01-01T00:02Z", 120},
+		"a fractional count":         {200, "x-ratelimit-remaining: 0.0\nx-ratelimit-reset: 12", 12},
+		"X-Rate-Limit":               {429, "x-rate-limit-remaining: 0\nx-rate-limit-reset: 946684815", 15},
+		"429 with only a reset":      {429, "x-ratelimit-reset: 8", 8},
+		"one of two quotas is spent": {429, "x-ratelimit-remaining-requests: 5\nx-ratelimit-reset-requests: 4m\nx-ratelimit-remaining-tokens: 0\nx-ratelimit-reset-tokens: 1m2.5s", 62.5},
+		"a vendor's prefix":          {429, "anthropic-ratelimit-requests-remaining: 0\nanthropic-ratelimit-requests-reset: 2000-01-01T00:00:40Z", 40},
+		"the IETF's separate fields": {200, "ratelimit-remaining: 0;w=60\nratelimit-reset: 11", 11},
+		"the IETF's dictionary":      {200, "ratelimit: limit=100, remaining=0, reset=5", 5},
+		"the IETF's list":            {200, `ratelimit: "a";r=0;t=2, "b";r=0;t=6, "c";r=1;t=99`, 6},
+		"a far reset":                {403, spent + "x-ratelimit-reset: 946771200", leasehttp.DefaultMaxPause.Seconds()},
+
+		"plain 403":              {403, "x-ratelimit-remaining: 4000\nx-ratelimit-reset: 946684890", 0},
+		"429 for another reason": {429, "x-ratelimit-remaining: 40\nx-ratelimit-reset-after: 90", 0},
+		"200 with only a reset":  {200, "x-ratelimit-reset: 8", 0},
+		"no limit":               {200, "x-ratelimit-remaining: -1\nx-ratelimit-reset: 8", 0},
+		"a past reset":           {403, spent + "x-ratelimit-reset: 946684700", 0},
+		"a cached response":      {200, spent + "x-ratelimit-reset: 60\nage: 5", 0},
+		"a job to poll":          {202, "retry-after: 10", 0},
+		"a busy resource":        {409, "retry-after: 10", 0},
+		"not a number":           {429, "retry-after: NaN\nretry-after-ms: Inf", 0},
+		"some other reset":       {429, "x-password-reset: 60", 0},
+		"a misleading name":      {200, `ratelimit: "a\";r=0;t=9,";r=1;t=2`, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				up := &upstream{status: tc.status, header: http.Header{}}
+				for line := range strings.SplitSeq(tc.headers, "\n") {
+					name, value, _ := strings.Cut(line, ": ")
+					up.header.Add(name, value)
+				}
+				lim := limiter(t, lease.PerSecond(100))
+				send(t, &leasehttp.Transport{Limiter: lim, Base: up}, "https://api.example/")
+				b, err := lim.Inspect(t.Context(), "api.example")
+				require.NoError(t, err)
+				assert.InDelta(t, tc.seconds, b.PausedFor.Seconds(), 1e-5)
+			})
+		})
+	}
+}
+
 func TestTransportSharesRetryAfterThoughTheCallerHasGone(t *testing.T) {
 	lim := limiter(t, lease.PerSecond(100))
 	gone, cancel := context.WithCancel(t.Context())
@@ -205,22 +284,32 @@ func TestTransportClosesIdleConnections(t *testing.T) {
 }
 
 func TestTransportObeysTheMiddleware(t *testing.T) {
-	server := httptest.NewServer(leasehttp.Middleware(leasehttp.ByIP(limiter(t, lease.PerHour(1))))(ok))
-	defer server.Close()
-	client := &http.Client{Transport: &leasehttp.Transport{Limiter: limiter(t, lease.PerSecond(100))}, Timeout: time.Minute}
-	get := func() (int, error) {
-		resp, err := client.Get(server.URL)
-		if err != nil {
-			return 0, err
-		}
-		return resp.StatusCode, resp.Body.Close()
-	}
+	for name, tc := range map[string]struct {
+		opts []leasehttp.Option
+		want []int
+	}{
+		"RateLimit stops it before a refusal": {nil, []int{200}},
+		"Retry-After stops it after one":      {[]leasehttp.Option{leasehttp.WithoutQuotaHeaders()}, []int{200, 429}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			server := httptest.NewServer(leasehttp.Middleware(leasehttp.ByIP(limiter(t, lease.PerHour(1))), tc.opts...)(ok))
+			defer server.Close()
+			client := &http.Client{Transport: &leasehttp.Transport{Limiter: limiter(t, lease.PerSecond(100))}, Timeout: time.Minute}
+			get := func() (int, error) {
+				resp, err := client.Get(server.URL)
+				if err != nil {
+					return 0, err
+				}
+				return resp.StatusCode, resp.Body.Close()
+			}
 
-	for _, want := range []int{200, 429} {
-		status, err := get()
-		require.NoError(t, err)
-		require.Equal(t, want, status)
+			for _, want := range tc.want {
+				status, err := get()
+				require.NoError(t, err)
+				require.Equal(t, want, status)
+			}
+			_, err := get()
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+		})
 	}
-	_, err := get()
-	assert.ErrorIs(t, err, context.DeadlineExceeded)
 }

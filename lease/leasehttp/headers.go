@@ -20,31 +20,62 @@ const (
 // maxInteger is the largest that a structured field can carry.
 const maxInteger = 999_999_999_999_999
 
-// addQuota describes d in the RateLimit and RateLimit-Policy fields. It runs on
-// every request, so the two share one string and one slice.
-func addQuota(h http.Header, d lease.Decision) {
+// addQuota describes the decision on checks in the RateLimit and RateLimit-Policy
+// fields. It runs on every request, so the two share one string and one slice.
+//
+// In the draft, "r=5;t=2" tells a client to use no more than 5 in the next 2
+// seconds. So t is the time until the bucket has more to offer, and not the time
+// until it is full, for which a client would sit idle beside unused tokens.
+func addQuota(h http.Header, d lease.Decision, checks []lease.Check) {
 	if !reflectsFleet(d) {
 		return
 	}
-	remaining, reset := int64(max(d.Remaining, 0)), seconds(d.ResetAfter)
-	if !d.Allowed {
-		// Agree with Retry-After, whatever other nodes may still hold.
-		remaining, reset = 0, retrySeconds(d.RetryAfter)
+	// A refusal agrees with Retry-After, whatever other nodes may still hold.
+	remaining, holdsFor := int64(0), retrySeconds(d.RetryAfter)
+	if d.Allowed {
+		remaining, holdsFor = int64(d.Remaining), untilMore(d, costTo(d.Name, checks))
 	}
 
 	b := appendName(make([]byte, 0, 128), d.Name)
 	name := b
 	b = appendParam(b, ";r=", min(remaining, maxInteger))
-	b = appendParam(b, ";t=", reset)
+	b = appendParam(b, ";t=", holdsFor)
 	split := len(b)
 	b = append(b, name...)
 	b = appendParam(b, ";q=", min(int64(d.Limit.Burst), maxInteger))
-	b = appendParam(b, ";w=", window(d.Limit))
+	b = appendParam(b, ";w=", wholeSeconds(refillTime(d.Limit, d.Limit.Burst)))
 
 	text := string(b)
 	values := []string{text[:split], text[split:]}
 	add(h, rateLimitField, values[0:1:1])
 	add(h, policyField, values[1:2:2])
+}
+
+// costTo returns the tokens that checks take from the named limiter.
+func costTo(limiter string, checks []lease.Check) int {
+	cost := 1
+	for _, check := range checks {
+		if check.Limiter.Name() == limiter {
+			cost = max(cost, check.N)
+		}
+	}
+	return cost
+}
+
+// untilMore returns the seconds until the bucket holds more than d.Remaining,
+// and enough for another request of the same cost.
+func untilMore(d lease.Decision, cost int) int64 {
+	if d.Limit.Rate == 0 {
+		return endless
+	}
+	wanted := max(d.Remaining+1, cost)
+	// Remaining is rounded down, so a part of the next token may be there already.
+	// ResetAfter is not rounded, and so tells how much sooner that token comes.
+	wait := refillTime(d.Limit, wanted-d.Remaining)
+	if d.ResetAfter != lease.Never {
+		wait = min(wait, d.ResetAfter.Seconds()-refillTime(d.Limit, d.Limit.Burst-wanted))
+	}
+	return wholeSeconds(wait)
 }
 
 // reflectsFleet reports whether d's numbers are those of a shared limit that is
@@ -71,29 +102,31 @@ func setRetryAfter(h http.Header, wait time.Duration) {
 // endless stands for a time that never comes, which a header tells by leaving it out.
 const endless = -1
 
-func seconds(d time.Duration) int64 {
-	if d == lease.Never {
+// retrySeconds is never 0, which would invite the client to retry in a tight loop.
+func retrySeconds(wait time.Duration) int64 {
+	if wait == lease.Never {
 		return endless
 	}
-	whole := int64(max(d, 0) / time.Second)
-	if d%time.Second > 0 {
-		whole++
-	}
-	return whole
+	return int64(max(wait-1, 0)/time.Second) + 1
 }
 
-// retrySeconds is never 0, which would invite the client to retry in a tight loop.
-func retrySeconds(wait time.Duration) int64 { return seconds(max(wait, time.Second)) }
+// refillTime returns the seconds in which a bucket gains so many tokens.
+func refillTime(l lease.Limit, tokens int) float64 {
+	if l.Rate == 0 {
+		return math.Inf(1)
+	}
+	return float64(tokens) / float64(l.Rate)
+}
 
-// window is the time in which an empty bucket fills. It is rounded up, so that
-// a client that spends the burst once per window stays within the rate.
-func window(l lease.Limit) int64 {
+// wholeSeconds rounds a refill time up, to at least 1, so that a client that
+// waits for it stays within the rate.
+func wholeSeconds(seconds float64) int64 {
 	const slack = 1 - 1e-12 // or rounding in a rate such as 11/m would make its window 61 s
-	w := math.Ceil(float64(l.Burst) / float64(l.Rate) * slack)
-	if l.Rate == 0 || w > maxInteger {
+	whole := math.Ceil(seconds * slack)
+	if whole > maxInteger {
 		return endless
 	}
-	return max(int64(w), 1)
+	return int64(max(whole, 1))
 }
 
 func appendParam(b []byte, prefix string, value int64) []byte {

@@ -52,7 +52,7 @@ type middleware struct {
 // answers as [Rejection] describes. A refusal charges none of the checks.
 //
 // Responses report the limit with the least remaining, in the RateLimit and
-// RateLimit-Policy fields of draft-ietf-httpapi-ratelimit-headers.
+// RateLimit-Policy fields of draft-ietf-httpapi-ratelimit-headers-11.
 func Middleware(checks Checks, opts ...Option) func(http.Handler) http.Handler {
 	m := &middleware{checks: checks, respond: Respond}
 	for _, opt := range opts {
@@ -83,7 +83,7 @@ func (m *middleware) admit(w http.ResponseWriter, r *http.Request) bool {
 		return false
 	}
 	if !m.hideQuota && !d.Shadow {
-		addQuota(w.Header(), d)
+		addQuota(w.Header(), d, checks)
 	}
 	if !d.Allowed {
 		setRetryAfter(w.Header(), d.RetryAfter)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -22,7 +21,7 @@ func (a *app) inspectCommand() *cobra.Command {
 		Short: "Show a key's limit, level and leases",
 		Args:  takes(2, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.apply(cmd.Context(), args, func(*lease.Limiter, context.Context, string) error { return nil })
+			return a.apply(cmd.Context(), args, nil)
 		},
 	}
 }
@@ -49,22 +48,22 @@ func (a *app) overrideCommand() *cobra.Command {
 	}
 	cmd.Flags().IntVar(&burst, "burst", 0, "the bucket's size (default: the count in LIMIT)")
 	cmd.Flags().DurationVar(&ttl, "ttl", 0, "how long the override lasts (default: until cleared)")
-	return cmd
+	return a.withForce(cmd)
 }
 
 func (a *app) clearCommand() *cobra.Command {
-	return &cobra.Command{
+	return a.withForce(&cobra.Command{
 		Use:   "clear LIMITER KEY",
 		Short: "End a key's override and pause",
 		Args:  takes(2, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.apply(cmd.Context(), args, (*lease.Limiter).ClearOverride)
 		},
-	}
+	})
 }
 
 func (a *app) pauseCommand() *cobra.Command {
-	return &cobra.Command{
+	return a.withForce(&cobra.Command{
 		Use:   "pause LIMITER KEY DURATION",
 		Short: "Refuse all of a key's calls for a time, such as 30s or 1h",
 		Args:  takes(3, 3),
@@ -77,44 +76,48 @@ func (a *app) pauseCommand() *cobra.Command {
 				return lim.Pause(ctx, key, d)
 			})
 		},
-	}
+	})
 }
 
 func (a *app) resetCommand() *cobra.Command {
-	return &cobra.Command{
+	return a.withForce(&cobra.Command{
 		Use:   "reset LIMITER KEY",
 		Short: "Fill a key's bucket",
 		Args:  takes(2, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.apply(cmd.Context(), args, (*lease.Limiter).Reset)
 		},
-	}
+	})
 }
 
-// apply does a change to the bucket that args begin with, and prints the bucket.
-// It goes through a Limiter so that the change is validated and audited as a
-// service's own would be.
+// apply does a change, unless that is nil, to the bucket that args begin with,
+// and prints the bucket. It goes through a Limiter so that the change is
+// validated and audited as a service's own would be.
 func (a *app) apply(ctx context.Context, args []string, do change) error {
-	name, nameErr := unquote(args[0])
-	key, keyErr := unquote(args[1])
-	if err := errors.Join(nameErr, keyErr); err != nil {
+	id, err := a.bucketOf(args)
+	if err != nil {
 		return err
 	}
 	return a.withStore(ctx, func(store *redisstore.Store) error {
 		// This limiter decides nothing, so its own limit never reaches Redis.
-		lim, err := lease.New(store, name, lease.Blocked, lease.WithStoreTimeout(a.target.timeout), lease.WithLogger(a.logger()))
+		lim, err := lease.New(store, id.limiter, lease.Blocked, lease.WithStoreTimeout(a.target.timeout), lease.WithLogger(a.logger()))
 		if err != nil {
 			return err
 		}
 		defer lim.Close()
-		if err := do(lim, ctx, key); err != nil {
-			return err
+		if do != nil {
+			if err := a.requireLimiter(ctx, store, id); err != nil {
+				return err
+			}
+			if err := do(lim, ctx, id.key); err != nil {
+				return err
+			}
 		}
-		b, err := lim.Inspect(ctx, key)
+		b, err := lim.Inspect(ctx, id.key)
 		if err != nil {
 			return err
 		}
-		r := newReport(bucketID{name, key}, b)
+		r := newReport(id, b)
 		return a.print(r, r.table)
 	})
 }

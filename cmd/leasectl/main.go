@@ -20,7 +20,7 @@ import (
 
 func main() {
 	logging.Disable() // go-redis would repeat each error that we report
-	os.Exit(run(context.Background(), os.Args[1:], os.Getenv, os.Stdout, os.Stderr))
+	os.Exit(run(context.Background(), os.Args[1:], os.Getenv, os.Stdin, os.Stdout, os.Stderr))
 }
 
 // An app is one run of the command.
@@ -28,13 +28,15 @@ type app struct {
 	target         target
 	prefix         string
 	json           bool
+	force          bool
+	stdin          io.Reader
 	stdout, stderr io.Writer
 	secrets        secrets
 }
 
 // run returns the exit status.
-func run(ctx context.Context, args []string, getenv func(string) string, stdout, stderr io.Writer) int {
-	a := &app{stdout: stdout, stderr: stderr}
+func run(ctx context.Context, args []string, getenv func(string) string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
 	a.target = target{getenv: getenv, secrets: &a.secrets}
 
 	root := &cobra.Command{
@@ -49,7 +51,8 @@ Give the server with --redis or $` + urlVariable + `:
   redis://HOST:26379?master_name=NAME   Sentinel
 
 Passwords are read from $` + passwordVariable + ` and $` + sentinelPasswordVariable + `.
-A name or key that is printed in double quotes may be typed the same way.`,
+A name or key that is printed in double quotes may be typed the same way.
+A KEY of - reads a credential from standard input, and stands for its hash.`,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -58,7 +61,7 @@ A name or key that is printed in double quotes may be typed the same way.`,
 	flags.StringVar(&a.prefix, "prefix", redisstore.DefaultPrefix, "the prefix of the fleet's Redis keys")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	root.AddCommand(a.listCommand(), a.topCommand(), a.inspectCommand(),
-		a.overrideCommand(), a.clearCommand(), a.pauseCommand(), a.resetCommand())
+		a.overrideCommand(), a.clearCommand(), a.pauseCommand(), a.resetCommand(), a.hashKeysCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

@@ -30,8 +30,13 @@ type shell map[string]string
 func at(s *redistest.Server) shell { return shell{urlVariable: "redis://" + s.Addr()} }
 
 func (sh shell) run(t *testing.T, args ...string) (status int, stdout, stderr string) {
+	return sh.pipe(t, "", args...)
+}
+
+// pipe runs the command with text on its standard input.
+func (sh shell) pipe(t *testing.T, stdin string, args ...string) (status int, stdout, stderr string) {
 	var out, errs bytes.Buffer
-	status = run(t.Context(), args, func(name string) string { return sh[name] }, &out, &errs)
+	status = run(t.Context(), args, func(name string) string { return sh[name] }, strings.NewReader(stdin), &out, &errs)
 	return status, out.String(), errs.String()
 }
 
@@ -89,6 +94,7 @@ func admitted(t *testing.T, lim *lease.Limiter, key string, calls int) (n int) {
 func TestChangesReachTheFleet(t *testing.T) {
 	redistest.Each(t, func(t *testing.T, s *redistest.Server) {
 		sh, lim := at(s), exact(t, s.Client(t), "api", 10)
+		admitted(t, lim, "another key", 1)
 
 		assert.Contains(t, sh.ok(t, "override", "api", "k", "1/h", "--burst", "3"), "overridden until cleared")
 		assert.Equal(t, 3, admitted(t, lim, "k", 20))
@@ -115,7 +121,7 @@ func TestChangesReachTheFleet(t *testing.T) {
 func TestEachChangeIsAuditedOnce(t *testing.T) {
 	sh := at(redistest.Mini(t))
 	for _, args := range [][]string{{"override", "1/s"}, {"pause", "1s"}, {"clear"}, {"reset"}} {
-		status, _, log := sh.run(t, append([]string{args[0], "api", "alice"}, args[1:]...)...)
+		status, _, log := sh.run(t, append([]string{args[0], "api", "alice", "--force"}, args[1:]...)...)
 		assert.Zero(t, status)
 		assert.Equal(t, 1, strings.Count(log, "\n"), log)
 		assert.Contains(t, log, "api")
@@ -138,8 +144,19 @@ func TestInspect(t *testing.T) {
 
 func TestAnUnknownLimitIsNotShownAsBlocked(t *testing.T) {
 	sh := at(redistest.Mini(t))
-	assert.Contains(t, sh.ok(t, "pause", "api", "unused", "1h"), "limit    the limiter's own\nlevel    -\n")
+	assert.Contains(t, sh.ok(t, "pause", "api", "unused", "1h", "--force"), "limit    the limiter's own\nlevel    -\n")
 	assert.Contains(t, sh.ok(t, "override", "api", "unused", "blocked"), "limit    blocked\nlevel    0\n")
+}
+
+func TestLongTimesArePrintedRight(t *testing.T) {
+	redistest.Each(t, func(t *testing.T, s *redistest.Server) {
+		sh := at(s)
+		assert.Regexp(t, `paused for (800000h|799999h59m)`, sh.ok(t, "pause", "api", "91 years", "800000h", "--force"))
+		assert.Contains(t, sh.ok(t, "pause", "api", "k", "2562047h"), "state    paused until cleared\n")
+		assert.InDelta(t, 2562047, float64(decode[report](t, sh, "inspect", "api", "k").Paused)/3600, 1)
+		assert.Contains(t, sh.ok(t, "override", "api", "k", "1/s", "--ttl", "2562047h"), "overridden until cleared, paused until cleared")
+		assert.Contains(t, sh.ok(t, "top"), "overridden until cleared, paused until cleared")
+	})
 }
 
 func TestListAndTop(t *testing.T) {
@@ -202,6 +219,7 @@ func TestKeysArePrintedEscapedAndCanBeTypedBack(t *testing.T) {
 	for key, printed := range map[string]string{
 		"zoë:42":         `zoë:42`,
 		"":               `""`,
+		"-":              `"-"`,
 		"two words":      `"two words"`,
 		`"q"`:            `"\"q\""`,
 		"\x1b[2J\r\n\tx": `"\x1b[2J\r\n\tx"`,
@@ -224,17 +242,17 @@ func TestKeysArePrintedEscapedAndCanBeTypedBack(t *testing.T) {
 func TestBadArgumentsChangeNothing(t *testing.T) {
 	s := redistest.Mini(t)
 	for command, want := range map[string]string{
-		"inspect api":                   "usage: leasectl inspect LIMITER KEY",
-		"override api k fast":           "fast",
-		"override api k 1/s --burst -1": "burst",
-		"override api k 1/s --ttl -1s":  "-1s",
-		"pause api k 10":                "positive duration",
-		"pause api k 0s":                "positive duration",
-		`reset api "k`:                  "string literal",
-		"top -n 0":                      "--count",
-		"list --timeout 0":              "--timeout",
-		"list --tls-ca ca.pem":          "rediss://",
-		"flush":                         "unknown command",
+		"inspect api":                           "usage: leasectl inspect LIMITER KEY",
+		"override api k fast":                   "fast",
+		"override api k 1/s --force --burst -1": "burst",
+		"override api k 1/s --force --ttl -1s":  "-1s",
+		"pause api k 10":                        "positive duration",
+		"pause api k 0s":                        "positive duration",
+		`reset api "k`:                          "string literal",
+		"top -n 0":                              "--count",
+		"list --timeout 0":                      "--timeout",
+		"list --tls-ca ca.pem":                  "rediss://",
+		"flush":                                 "unknown command",
 	} {
 		assert.Contains(t, at(s).fails(t, strings.Fields(command)...), want)
 	}

@@ -51,6 +51,10 @@ type leaseReport struct {
 
 type seconds float64
 
+// endless is what a store reports for any time over a century. It must not reach
+// String, because as a float it rounds to more than a Duration can hold.
+var endless = seconds(lease.Never.Seconds())
+
 func (s seconds) String() string {
 	d := time.Duration(float64(s) * float64(time.Second))
 	if d >= time.Minute {
@@ -116,7 +120,9 @@ func (r report) state() string {
 	} else if r.Overridden {
 		states = append(states, "overridden until cleared")
 	}
-	if r.Paused > 0 {
+	if r.Paused == endless {
+		states = append(states, "paused until cleared")
+	} else if r.Paused > 0 {
 		states = append(states, "paused for "+r.Paused.String())
 	}
 	return cmp.Or(strings.Join(states, ", "), "normal")

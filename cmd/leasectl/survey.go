@@ -18,9 +18,9 @@ import (
 	"github.com/tokenlease/tokenlease/redisstore"
 )
 
-// readers is how many buckets top reads at once: enough to hide the network's
-// delay, and too few to hold up the fleet's own calls.
-const readers = 16
+// parallelCalls is how many buckets a scan works on at once: enough to hide the
+// network's delay, and too few to hold up the fleet's own calls.
+const parallelCalls = 16
 
 // scan visits each bucket once, although SCAN may return a key twice.
 func scan(ctx context.Context, store *redisstore.Store, visit func(bucketID)) error {
@@ -103,7 +103,7 @@ then by how much of the burst is spent.`,
 func (a *app) readAll(ctx context.Context, store *redisstore.Store, wanted func(bucketID) bool, visit func(report)) error {
 	var mu sync.Mutex
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(readers)
+	group.SetLimit(parallelCalls)
 	scanErr := scan(ctx, store, func(id bucketID) {
 		if !wanted(id) {
 			return

@@ -19,7 +19,7 @@ func exercise(t *testing.T, sh shell, rdb redis.UniversalClient, flags ...string
 	lim := exact(t, rdb, "api", 10)
 	for i := range 12 {
 		key := fmt.Sprint("k", i)
-		sh.ok(t, append(flags, "pause", "api", key, "1h")...)
+		sh.ok(t, append(flags, "pause", "api", key, "1h", "--force")...)
 		assert.Zero(t, admitted(t, lim, key, 1))
 	}
 	assert.Equal(t, "LIMITER  KEYS\napi      12\n", sh.ok(t, append(flags, "list")...))

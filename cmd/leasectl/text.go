@@ -15,7 +15,7 @@ import (
 // quote returns s as it is if it reads as one plain word, else as a Go string literal.
 func quote(s string) string {
 	quoted := strconv.Quote(s)
-	if s == "" || strings.Contains(s, " ") || quoted[1:len(quoted)-1] != s {
+	if s == "" || s == fromStdin || strings.Contains(s, " ") || quoted[1:len(quoted)-1] != s {
 		return quoted
 	}
 	return s

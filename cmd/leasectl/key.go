@@ -1,0 +1,51 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/tokenlease/tokenlease/lease"
+)
+
+// fromStdin in place of a KEY stands for a credential on standard input, where
+// it shows neither in the process list nor in the shell's history.
+const fromStdin = "-"
+
+// maxCredentialLength is the most that an HTTP server accepts by default.
+const maxCredentialLength = http.DefaultMaxHeaderBytes
+
+// bucketOf reads the LIMITER and KEY that args begin with.
+func (a *app) bucketOf(args []string) (bucketID, error) {
+	name, err := unquote(args[0])
+	if err != nil {
+		return bucketID{}, err
+	}
+	if args[1] == fromStdin {
+		key, err := credentialKey(a.stdin)
+		return bucketID{name, key}, err
+	}
+	key, err := unquote(args[1])
+	return bucketID{name, key}, err
+}
+
+// credentialKey reads one credential, and returns the key that the adapters give it.
+func credentialKey(stdin io.Reader) (string, error) {
+	text, err := io.ReadAll(io.LimitReader(stdin, maxCredentialLength+1))
+	if err != nil {
+		return "", fmt.Errorf("reading the credential from standard input: %w", err)
+	}
+	// A header's value has no white space at its ends, so none can belong to the credential.
+	credential := strings.Trim(string(text), " \t\r\n")
+	switch {
+	case len(text) > maxCredentialLength:
+		return "", errors.New("standard input is too long to be a credential")
+	case credential == "":
+		return "", errors.New("standard input holds no credential")
+	case strings.ContainsAny(credential, "\r\n"):
+		return "", errors.New("standard input must hold one credential, on one line")
+	}
+	return lease.HashCredential(credential), nil
+}

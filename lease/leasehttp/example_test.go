@@ -1,6 +1,7 @@
 package leasehttp_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"log"
@@ -41,6 +42,25 @@ func ExampleMiddleware() {
 	// Output:
 	// 200 "api";q=1;w=2
 	// 429 "api";q=1;w=2
+}
+
+// A credential's bucket is named by its hash.
+func ExampleByHeader() {
+	lim := newLimiter("api", lease.PerSecond(10))
+	defer lim.Close()
+	ctx, partnerToken := context.Background(), "example-token"
+
+	partner := lease.HashCredential("Bearer " + partnerToken)
+	err := lim.Override(ctx, partner, lease.PerSecond(1000), 0)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	r, w := httptest.NewRequest(http.MethodGet, "/", nil), httptest.NewRecorder()
+	r.Header.Set("Authorization", "Bearer "+partnerToken)
+	leasehttp.Middleware(leasehttp.ByHeader(lim, "Authorization"))(http.NewServeMux()).ServeHTTP(w, r)
+	fmt.Println(w.Header().Get("RateLimit-Policy"))
+	// Output: "api";q=1000;w=1
 }
 
 func ExampleAll() {

@@ -16,9 +16,9 @@ func TestEveryKeyMayBeACredentialOnStandardInput(t *testing.T) {
 		for _, ending := range []string{"", "\n", "\r\n", " \n\n"} {
 			s := redistest.Mini(t)
 			lim, key := quotaOf10(t, s.Client(t), "api"), lease.HashCredential(credential)
-			admitted(t, lim, "another key", 1)
+			admitted(t, lim, key, 1)
 
-			for _, args := range [][]string{{"inspect"}, {"pause", "1h"}, {"clear"}, {"reset"}, {"override", "2/d"}} {
+			for _, args := range [][]string{{"inspect"}, {"pause", "1h"}, {"clear"}, {"override", "2/d"}, {"reset"}} {
 				status, stdout, stderr := at(s).pipe(t, credential+ending, append([]string{args[0], "api", "-", "--json"}, args[1:]...)...)
 				require.Zero(t, status, stderr)
 				assert.Contains(t, stdout, key)

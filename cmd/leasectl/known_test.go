@@ -12,7 +12,7 @@ import (
 
 func TestAMisspeltLimiterIsRefusedUnlessForced(t *testing.T) {
 	for _, command := range []string{"override %s k 1/h", "pause %s k 1h", "clear %s k", "reset %s k", "hash-keys %s"} {
-		s := redistest.Mini(t)
+		s := redistest.Real(t)
 		sh, rdb := at(s), s.Client(t)
 		admitted(t, quotaOf10(t, rdb, "api"), "other", 1)
 		on := func(limiter string) []string { return strings.Fields(fmt.Sprintf(command, limiter)) }

@@ -23,9 +23,16 @@ const hashedCredentialLength = len(credentialPrefix) + 2*sha256.Size
 // The hash has no salt, so that all nodes and tools agree on it without sharing
 // a secret. Whoever can read it can therefore test guesses of a weak password.
 func HashCredential(value string) string {
-	sum := sha256.Sum256([]byte(value))
+	// Converting a long value to bytes in one piece would allocate on every request.
+	hash := sha256.New()
+	var piece [4 * sha256.BlockSize]byte
+	for value != "" {
+		n := copy(piece[:], value)
+		hash.Write(piece[:n])
+		value = value[n:]
+	}
 	var key [hashedCredentialLength]byte
-	hex.Encode(key[copy(key[:], credentialPrefix):], sum[:])
+	hex.Encode(key[copy(key[:], credentialPrefix):], hash.Sum(piece[:0]))
 	return string(key[:])
 }
 

@@ -31,3 +31,9 @@ func TestIsHashedCredential(t *testing.T) {
 		assert.False(t, lease.IsHashedCredential(key), key)
 	}
 }
+
+func TestHashCredentialAllocatesOnlyItsResult(t *testing.T) {
+	long, key := strings.Repeat("a", 2000), ""
+	assert.Equal(t, 1.0, testing.AllocsPerRun(100, func() { key = lease.HashCredential(long) }))
+	assert.True(t, lease.IsHashedCredential(key))
+}

@@ -7,7 +7,9 @@ import (
 	"log/slog"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -20,6 +22,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
@@ -36,11 +39,11 @@ func limiter(t *testing.T, store lease.Store, limit lease.Limit) *lease.Limiter 
 	return lim
 }
 
-// dial starts a limited health service, which has both kinds of method.
-func dial(t *testing.T, checks leasegrpc.Checks) healthpb.HealthClient {
+// dial starts a limited health service, which has both kinds of method. The
+// connection is in memory, so that it works in virtual time.
+func dial(t *testing.T, checks leasegrpc.Checks, opts ...grpc.DialOption) healthpb.HealthClient {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
+	listener := bufconn.Listen(1 << 16)
 	server := grpc.NewServer(
 		grpc.UnaryInterceptor(leasegrpc.UnaryServerInterceptor(checks)),
 		grpc.StreamInterceptor(leasegrpc.StreamServerInterceptor(checks)))
@@ -48,7 +51,9 @@ func dial(t *testing.T, checks leasegrpc.Checks) healthpb.HealthClient {
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 
-	conn, err := grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	conn, err := grpc.NewClient("passthrough:///health", append(opts,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }))...)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return healthpb.NewHealthClient(conn)
@@ -80,19 +85,70 @@ func as(t *testing.T, client string) context.Context {
 
 func TestRefusalSaysWhenToRetry(t *testing.T) {
 	eachMethod(t, func(t *testing.T, call method) {
-		client := dial(t, leasegrpc.ByMetadata(limiter(t, leasetest.NewStore(), lease.PerHour(2)), "X-Client-ID"))
-		began := time.Now()
-		for _, name := range []string{"a", "a", "b"} {
-			require.NoError(t, call(as(t, name), client).Err())
-		}
+		synctest.Test(t, func(t *testing.T) {
+			client := dial(t, leasegrpc.ByMetadata(limiter(t, leasetest.NewStore(), lease.PerHour(2)), "X-Client-ID"))
+			for _, name := range []string{"a", "a", "b"} {
+				require.NoError(t, call(as(t, name), client).Err())
+			}
 
-		s := call(as(t, "a"), client)
-		assert.Equal(t, codes.ResourceExhausted, s.Code())
-		assert.Equal(t, `rate limit "api" exceeded`, s.Message())
-		require.Len(t, s.Details(), 1)
-		delay := s.Details()[0].(*errdetails.RetryInfo).GetRetryDelay().AsDuration()
-		assert.InDelta(t, 1800, delay.Seconds(), time.Since(began).Seconds()+0.01)
+			s := call(as(t, "a"), client)
+			assert.Equal(t, codes.ResourceExhausted, s.Code())
+			assert.Equal(t, `rate limit "api" exceeded`, s.Message())
+			require.Len(t, s.Details(), 1)
+			delay := s.Details()[0].(*errdetails.RetryInfo).GetRetryDelay().AsDuration()
+			assert.InDelta(t, 1800, delay.Seconds(), 0.01)
+		})
 	})
+}
+
+// retrying starts a service whose calls cost n tokens, and a client that would
+// by itself make five attempts in 150 ms. It counts the attempts.
+func retrying(t *testing.T, limit lease.Limit, n int) (healthpb.HealthClient, *atomic.Int32) {
+	const policy = `{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 5, "initialBackoff": "0.01s",
+		"maxBackoff": "1s", "backoffMultiplier": 2, "retryableStatusCodes": ["RESOURCE_EXHAUSTED"]}}]}`
+	lim, attempts := limiter(t, leasetest.NewStore(), limit), new(atomic.Int32)
+	return dial(t, func(context.Context, string) ([]lease.Check, error) {
+		attempts.Add(1)
+		return []lease.Check{{Limiter: lim, N: n}}, nil
+	}, grpc.WithDefaultServiceConfig(policy)), attempts
+}
+
+func TestAClientWithARetryPolicyWaitsForItsToken(t *testing.T) {
+	eachMethod(t, func(t *testing.T, call method) {
+		synctest.Test(t, func(t *testing.T) {
+			client, attempts := retrying(t, lease.PerMinute(7).WithBurst(1), 1)
+			require.NoError(t, call(t.Context(), client).Err())
+
+			began := time.Now()
+			require.NoError(t, call(t.Context(), client).Err())
+			assert.InDelta(t, 60.0/7, time.Since(began).Seconds(), 0.01)
+			assert.EqualValues(t, 3, attempts.Load(), "the first call, one refusal and one retry")
+		})
+	})
+}
+
+func TestAClientWithARetryPolicyGivesUpWhenWaitingCannotHelp(t *testing.T) {
+	eachMethod(t, func(t *testing.T, call method) {
+		synctest.Test(t, func(t *testing.T) {
+			spent, attempts := retrying(t, lease.Limit{Burst: 1}, 1)
+			require.NoError(t, call(t.Context(), spent).Err())
+			assert.Equal(t, codes.ResourceExhausted, call(t.Context(), spent).Code())
+			assert.EqualValues(t, 2, attempts.Load())
+
+			tooDear, attempts := retrying(t, lease.PerSecond(1), 2)
+			assert.Equal(t, codes.ResourceExhausted, call(t.Context(), tooDear).Code())
+			assert.EqualValues(t, 1, attempts.Load())
+		})
+	})
+}
+
+func TestALongPushbackFits32Bits(t *testing.T) {
+	lim := limiter(t, leasetest.NewStore(), lease.PerSecond(1))
+	require.NoError(t, lim.Pause(t.Context(), "a", 365*24*time.Hour))
+	var trailer metadata.MD
+	_, err := dial(t, leasegrpc.ByMetadata(lim, "x-client-id")).Check(as(t, "a"), &healthpb.HealthCheckRequest{}, grpc.Trailer(&trailer))
+	assert.Equal(t, codes.ResourceExhausted, status.Code(err))
+	assert.Equal(t, []string{"2147483647"}, trailer.Get("grpc-retry-pushback-ms"))
 }
 
 func TestNoRetryInfoWhenWaitingCannotHelp(t *testing.T) {
@@ -114,6 +170,37 @@ func TestByMethod(t *testing.T) {
 	assert.Equal(t, codes.OK, unary(as(t, "a"), client).Code())
 	assert.Equal(t, codes.ResourceExhausted, unary(as(t, "b"), client).Code())
 	assert.Equal(t, codes.OK, stream(as(t, "a"), client).Code())
+}
+
+func TestCredentialsNeverReachRedis(t *testing.T) {
+	eachMethod(t, func(t *testing.T, call method) {
+		rdb := redistest.Mini(t).Client(t)
+		client := dial(t, leasegrpc.ByMetadata(limiter(t, redisstore.New(rdb), lease.Limit{Burst: 1}), "Authorization"))
+		with := func(credential string) codes.Code {
+			return call(metadata.AppendToOutgoingContext(t.Context(), "authorization", credential), client).Code()
+		}
+		long := "Bearer " + strings.Repeat("x", 4*lease.MaxKeyLength)
+
+		assert.Equal(t, []codes.Code{codes.OK, codes.OK, codes.ResourceExhausted, codes.InvalidArgument},
+			[]codes.Code{with("Bearer a"), with(long), with(long), with("")})
+		assert.ElementsMatch(t, []string{"tl:api:" + lease.HashCredential("Bearer a"), "tl:api:" + lease.HashCredential(long)},
+			rdb.Keys(t.Context(), "*").Val())
+	})
+}
+
+func TestByMetadataGivesEachHostABucket(t *testing.T) {
+	for _, name := range []string{"Host", ":authority"} {
+		lim := limiter(t, leasetest.NewStore(), lease.Limit{Burst: 1})
+		var got []codes.Code
+		for _, host := range []string{"a.test", "b.test", "A.test.:443"} {
+			got = append(got, unary(t.Context(), dial(t, leasegrpc.ByMetadata(lim, name), grpc.WithAuthority(host))).Code())
+		}
+		assert.Equal(t, []codes.Code{codes.OK, codes.OK, codes.ResourceExhausted}, got, name)
+
+		b, err := lim.Inspect(t.Context(), "a.test")
+		require.NoError(t, err)
+		assert.True(t, b.Stored, "a host is no credential, so its key stays readable")
+	}
 }
 
 func TestBadKeys(t *testing.T) {

@@ -1,16 +1,22 @@
 package leasehttp_test
 
 import (
+	"bufio"
 	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/lease/leasehttp"
 	"github.com/tokenlease/tokenlease/lease/leasetest"
+	"github.com/tokenlease/tokenlease/redisstore"
 )
 
 func peer(remoteAddr string, forwardedFor ...string) *http.Request {
@@ -62,6 +68,100 @@ func TestClientIP(t *testing.T) {
 		"Unix socket":        {peer("@", "192.0.2.1"), ""},
 	} {
 		assert.Equal(t, tc.want, leasehttp.ClientIP(tc.r, proxies...), name)
+	}
+}
+
+func TestClientIPReadsAPortWithoutBrackets(t *testing.T) {
+	for entry, want := range map[string]string{
+		"2001:db8:1:2:3:4:5:6:443": "2001:db8:1:2::/64",
+		"2001:db8:1::3:4:5:6:4711": "2001:db8:1::/64",
+		"2001:db8:1:2::6:54321":    "2001:db8:1:2::/64",
+		"2001:db8:1:2::6:443":      "2001:db8:1:2::/64",
+		"2001:db8:1:2:::54321":     "2001:db8:1:2::/64",
+		"::ffff:192.0.2.1:4711":    "192.0.2.1",
+		"192.0.2.1, fe80::2:54321": "192.0.2.1",
+		"2001:db8:1:2::6:65536":    "10.0.0.1",
+		"2001:db8:1:2::6:port":     "10.0.0.1",
+	} {
+		assert.Equal(t, want, leasehttp.ClientIP(peer("10.0.0.1:1", entry), proxies...), entry)
+	}
+}
+
+func TestClientIPFindsTheIPv4ClientInAnIPv6Address(t *testing.T) {
+	for addr, want := range map[string]string{
+		"::ffff:192.0.2.45":                    "192.0.2.45",
+		"::ffff:0:192.0.2.45":                  "192.0.2.45",
+		"::192.0.2.45":                         "192.0.2.45",
+		"64:ff9b::192.0.2.45":                  "192.0.2.45",
+		"64:ff9b:1::192.0.2.45":                "192.0.2.45",
+		"2002:c000:22d:7::1":                   "192.0.2.45",
+		"2001:0:4136:e378:8000:63bf:3fff:fdd2": "192.0.2.45",
+		"64:ff9b:1:c000:2:2d00::":              "64:ff9b:1:c000:2:2d00::",
+		"2001:db8::5efe:192.0.2.45":            "2001:db8::/64",
+		"::1":                                  "::/64",
+	} {
+		assert.Equal(t, want, leasehttp.ClientIP(peer("["+addr+"]:1")), addr)
+		assert.Equal(t, want, leasehttp.ClientIP(peer("10.0.0.1:1", addr), proxies...), addr)
+	}
+}
+
+func TestAnEmbeddedAddressMakesNoProxy(t *testing.T) {
+	assert.Equal(t, "10.0.0.1", leasehttp.ClientIP(peer("[2002:a00:1::1]:1", "192.0.2.9"), proxies...))
+}
+
+func TestProxiesMayBeListedInMappedForm(t *testing.T) {
+	r := peer("10.0.0.1:1", "192.0.2.9")
+	assert.Equal(t, "192.0.2.9", leasehttp.ClientIP(r, netip.MustParsePrefix("::ffff:10.0.0.0/104")))
+	assert.Equal(t, "10.0.0.1", leasehttp.ClientIP(r, netip.MustParsePrefix("::/0")))
+}
+
+func TestCredentialsNeverReachRedis(t *testing.T) {
+	rdb := redistest.Mini(t).Client(t)
+	lim := node(t, redisstore.New(rdb), "api", lease.Limit{Burst: 1})
+	h := leasehttp.Middleware(leasehttp.ByHeader(lim, "authorization"))(ok)
+	with := func(credential string) *http.Request { return request("/", "Authorization", credential) }
+	long := "Bearer " + strings.Repeat("x", 4*lease.MaxKeyLength)
+
+	got := statuses(h, with("Bearer a"), with("Bearer a"), with(long+"1"), with(long+"2"), with(long+"1"), with(""))
+	assert.Equal(t, []int{200, 429, 200, 200, 429, 400}, got)
+	assert.ElementsMatch(t, []string{
+		"tl:api:" + lease.HashCredential("Bearer a"), "tl:api:" + lease.HashCredential(long+"1"), "tl:api:" + lease.HashCredential(long+"2"),
+	}, rdb.Keys(t.Context(), "*").Val())
+}
+
+func TestByHeaderFindsWhatNetHTTPMoves(t *testing.T) {
+	r, err := http.ReadRequest(bufio.NewReader(strings.NewReader("POST / HTTP/1.1\r\nHost: Shop.test.:443\r\n" +
+		"Transfer-Encoding: chunked\r\nTrailer: x-b, x-a\r\nCookie: lang=en\r\nCookie: id=7\r\n\r\n")))
+	require.NoError(t, err)
+	for name, want := range map[string]string{
+		"host": "shop.test", ":authority": "shop.test", "Transfer-Encoding": "chunked", "trailer": "X-A, X-B",
+		"Cookie": lease.HashCredential("lang=en; id=7"),
+	} {
+		checks, err := leasehttp.ByHeader(nil, name)(r)
+		require.NoError(t, err, name)
+		assert.Equal(t, []lease.Check{{Key: want}}, checks, name)
+	}
+}
+
+func TestByHeaderGivesEachHostOfAServerABucket(t *testing.T) {
+	for _, http2 := range []bool{false, true} {
+		server := httptest.NewUnstartedServer(leasehttp.Middleware(leasehttp.ByHeader(limiter(t, lease.Limit{Burst: 1}), "Host"))(ok))
+		server.EnableHTTP2 = http2
+		server.StartTLS()
+		t.Cleanup(server.Close)
+
+		var got []int
+		for _, host := range []string{"a.test", "b.test", "A.test:443"} {
+			r, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL, nil)
+			require.NoError(t, err)
+			r.Host = host
+			resp, err := server.Client().Do(r)
+			require.NoError(t, err)
+			require.NoError(t, resp.Body.Close())
+			require.Equal(t, http2, resp.ProtoMajor == 2)
+			got = append(got, resp.StatusCode)
+		}
+		assert.Equal(t, []int{200, 200, 429}, got)
 	}
 }
 

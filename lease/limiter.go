@@ -38,7 +38,8 @@ type Limiter struct {
 	counters  counters
 	calls     sync.Pool // per limiter, because a channel belongs to its synctest bubble
 
-	badBucketLog rate.Sometimes
+	hooks        *hooks
+	badBucketLog *rate.Limiter
 
 	wake    chan struct{}
 	closing chan struct{}
@@ -69,7 +70,8 @@ func New(store Store, name string, limit Limit, options ...Option) (*Limiter, er
 	}
 	l.limit.Store(&limit)
 	l.calls.New = newCall
-	l.badBucketLog.Interval = badBucketLogInterval
+	l.hooks, l.badBucketLog = newHooks(name, config.logger, config.observer), newLogThrottle()
+	l.logger, l.observer = l.hooks.logger, l.hooks.observer // so that nothing calls the application's own directly
 	l.transport = l.newTransport()
 	l.cache = localcache.New(localcache.Config{
 		Name: name, LeaseSize: config.leaseSize, TTL: config.ttl, WarmUp: config.warmUp, MaxKeys: config.maxKeys,
@@ -125,26 +127,28 @@ func (l *Limiter) tick() {
 	}
 }
 
-// Close gives back every unspent token and stops the limiter, within two store
-// timeouts. It returns an error if the store did not take them all. Later calls
+// Close gives back every unspent token, delivers the events that the logger and
+// the Observer have yet to see, and stops the limiter. It goes on for as long as
+// the store keeps answering, and gives up after two store timeouts without an
+// answer. It returns an error if the store did not take all the tokens. Later calls
 // get ErrClosed, and a second Close returns what the first did. The store and
 // its Redis client stay open.
 func (l *Limiter) Close() error { return l.close() }
 
 func (l *Limiter) shutDown() error {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*l.timeout)
+	ctx, cancel := l.transport.Drain()
 	defer cancel()
-	l.transport.Drain()
 	close(l.closing)
 	var err error
 	select {
 	case <-l.cache.Close():
 		err = l.cache.Unreturned()
 	case <-ctx.Done():
-		err = fmt.Errorf("%w: %w", ErrUnavailable, l.transport.ErrTimeout())
+		err = fmt.Errorf("%w: %w", ErrUnavailable, context.Cause(ctx))
 	}
 	<-l.stopped
 	l.transport.Stop(ctx)
+	l.hooks.await(ctx)
 	if err != nil {
 		return fmt.Errorf("some tokens were not given back: %w", err)
 	}

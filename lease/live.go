@@ -113,7 +113,7 @@ func bounded[T any](ctx context.Context, l *Limiter, key string, request func(co
 	if err := l.check(ctx, localcache.Refresh, key, 1); err != nil {
 		return none, err
 	}
-	limited, cancel := context.WithTimeout(ctx, l.timeout)
+	limited, cancel := l.transport.WithTimeout(ctx, l.name, key)
 	defer cancel()
 	var value T
 	done := make(chan error, 1)
@@ -134,7 +134,7 @@ func bounded[T any](ctx context.Context, l *Limiter, key string, request func(co
 		return none, ctx.Err()
 	}
 	if limited.Err() != nil {
-		cause = l.transport.ErrTimeout()
+		cause = context.Cause(limited)
 	}
 	return none, fmt.Errorf("%w: %w", ErrUnavailable, cause)
 }

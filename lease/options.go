@@ -77,7 +77,8 @@ func WithMaxKeys(n int) Option {
 }
 
 // WithStoreTimeout bounds how long a sync waits for the store, whatever the
-// Redis client's own options. The default is 250 ms.
+// Redis client's own options. The default is 250 ms. Time in which the process
+// could not run does not count.
 func WithStoreTimeout(d time.Duration) Option {
 	return func(c *config) error {
 		c.timeout = d
@@ -86,7 +87,8 @@ func WithStoreTimeout(d time.Duration) Option {
 }
 
 // WithLogger sets where outages and changes to live limits are logged, by
-// default slog.Default. Keys are never logged, only their hashes.
+// default slog.Default. Keys are never logged, only their hashes. Lines are written
+// in the background and in order, and no call waits more than 10 ms for one.
 func WithLogger(logger *slog.Logger) Option {
 	return func(c *config) error {
 		if c.logger = logger; logger == nil {
@@ -138,10 +140,12 @@ func WithShadow() Option {
 	}
 }
 
-// Observer has hooks for a metrics system. Nil ones are skipped. They run on the
-// limiter's and callers' goroutines, so they must be quick and safe for concurrent use.
+// Observer has hooks for a metrics system. Nil ones are skipped, and a panic in
+// one becomes a log line. RoundTrip and Outage each run in the background, one event
+// at a time and in order. One that falls 4,096 events behind misses the oldest.
 type Observer struct {
-	// Decision sees each result of Allow, Wait and AllowAll.
+	// Decision sees each result of Allow, Wait and AllowAll. It runs on the caller's
+	// goroutine before the call returns, so it must be quick and safe for concurrent use.
 	Decision func(key string, d Decision, err error)
 	// RoundTrip sees each exchange with the store, and how many keys it synced.
 	RoundTrip func(syncs int, took time.Duration, err error)

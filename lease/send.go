@@ -2,18 +2,24 @@ package lease
 
 import (
 	"errors"
-	"time"
+	"runtime"
 
 	"github.com/tokenlease/tokenlease/internal/transport"
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
-// badBucketLogInterval keeps a busy key with a bad bucket from flooding the log.
-const badBucketLogInterval = time.Minute
+// obstacleFinder is the optional method of a Store.
+type obstacleFinder interface {
+	Obstacle(name, key string) error
+}
 
 func (l *Limiter) newTransport() *transport.Transport {
+	obstacle := func(_, _ string) error { return nil }
+	if finder, ok := l.store.(obstacleFinder); ok {
+		obstacle = finder.Obstacle
+	}
 	return transport.New(transport.Config{
-		Store: l.store, Timeout: l.timeout, ErrStopped: ErrClosed,
+		Store: l.store, Timeout: l.timeout, ErrStopped: ErrClosed, Obstacle: obstacle, Yield: runtime.Gosched,
 		OnRoundTrip: l.reportRoundTrip, OnOutage: l.reportOutage,
 	})
 }
@@ -30,10 +36,8 @@ type ownedSync struct {
 
 // Finish logs a bad bucket, which a lenient outage policy would otherwise hide for good.
 func (s ownedSync) Finish() {
-	if l := s.owner; errors.Is(s.Err, ErrBadBucket) {
-		l.badBucketLog.Do(func() {
-			l.logger.Warn("rate limit bucket is unreadable", "limiter", l.name, keyHash(s.Request.Key), "cause", s.Err.Error())
-		})
+	if l := s.owner; errors.Is(s.Err, ErrBadBucket) && l.badBucketLog.Allow() {
+		l.logger.Warn("rate limit bucket is unreadable", "limiter", l.name, keyHash(s.Request.Key), "cause", s.Err.Error())
 	}
 	s.Sync.Finish()
 }
@@ -43,13 +47,15 @@ func (l *Limiter) reportRoundTrip(r transport.Report) {
 	if l.observer.RoundTrip != nil {
 		l.observer.RoundTrip(r.Syncs, r.Took, r.Err)
 	}
+	l.hooks.awaitOutageReport()
 }
 
+// reportOutage runs under the transport's locks, so it only queues its reports.
 func (l *Limiter) reportOutage(cause error) {
 	if cause != nil {
-		l.logger.Warn("rate limit store outage started", "limiter", l.name, "cause", cause.Error())
+		l.hooks.loggerNoWait.Warn("rate limit store outage started", "limiter", l.name, "cause", cause.Error())
 	} else {
-		l.logger.Info("rate limit store outage ended", "limiter", l.name)
+		l.hooks.loggerNoWait.Info("rate limit store outage ended", "limiter", l.name)
 	}
 	if l.observer.Outage != nil {
 		l.observer.Outage(cause)

@@ -10,6 +10,10 @@ import (
 // Store holds the global buckets. Package redisstore has one on Redis, and
 // package leasetest one for tests. Its methods must be safe for concurrent use.
 // They should end with their context, but a Limiter does not count on it.
+//
+// A Store may also have the method Obstacle(name, key string) error. It is asked
+// when a request times out, must not block, and returns what keeps the key's
+// requests from reaching the server, or nil. That becomes part of the error.
 type Store interface {
 	// Shard names the server that holds a key, without I/O. Each shard has its own
 	// queue and breaker, so that a slow one delays no other.

@@ -14,6 +14,7 @@ type outages struct {
 // shardChanged notes that a shard went away for a cause or, with nil, came back.
 func (o *outages) shardChanged(cause error) {
 	o.mu.Lock()
+	defer o.mu.Unlock()
 	wasOut := o.shardsAway > 0
 	if cause != nil {
 		o.shardsAway++
@@ -24,7 +25,6 @@ func (o *outages) shardChanged(cause error) {
 	if isOut && !wasOut {
 		o.total++
 	}
-	o.mu.Unlock()
 	if isOut != wasOut {
 		o.onChange(cause)
 	}

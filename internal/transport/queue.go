@@ -41,14 +41,13 @@ type shardQueue struct {
 	underWay []*roundTrip // oldest first
 	workers  workerCounts
 	hasBatch *sync.Cond // idle workers wait on it
-	alarm    alarm
+	clock    alarmClock
 	breaker  breaker
-
-	announcing    sync.Mutex
-	announcedAway bool
+	// answeredAt is when the shard last answered since Drain.
+	answeredAt time.Duration
 }
 
-// queued is a sync and the time at which it fails.
+// queued is a sync and the running time at which it fails.
 type queued struct {
 	sync     Sync
 	deadline time.Duration
@@ -56,8 +55,11 @@ type queued struct {
 
 // roundTrip is a batch that is with the store.
 type roundTrip struct {
-	batch  []queued
-	sentAt time.Duration
+	batch []queued
+	// sentAt is by the shard's clock, and realSentAt by sinceNew.
+	sentAt, realSentAt time.Duration
+	// deadline is the one that the store is told.
+	deadline time.Time
 	// failed counts the syncs, from the front, that were failed without waiting for
 	// the store. They are the oldest, so their deadlines come first.
 	failed int
@@ -68,7 +70,7 @@ type roundTrip struct {
 func newShardQueue(t *Transport) *shardQueue {
 	q := &shardQueue{transport: t}
 	q.hasBatch = sync.NewCond(&q.mu)
-	q.alarm = alarm{at: never, ring: q.watch}
+	q.clock = alarmClock{origin: t.origin, ring: q.watch, alarm: never}
 	return q
 }
 
@@ -90,11 +92,12 @@ func (q *shardQueue) add(syncs []Sync) error {
 }
 
 func (q *shardQueue) push(syncs ...Sync) {
-	deadline := q.transport.now() + q.transport.config.Timeout
+	now := q.clock.now()
+	q.waiting = slices.Grow(q.waiting, len(syncs))
 	for _, s := range syncs {
-		q.waiting = append(q.waiting, queued{s, deadline})
+		q.waiting = append(q.waiting, queued{s, now + q.transport.config.Timeout})
 	}
-	q.watchBy(deadline)
+	q.clock.ringBy(now + q.transport.checkInterval())
 	q.callWorker()
 }
 
@@ -108,28 +111,36 @@ func (q *shardQueue) batchReady() bool {
 		return true
 	}
 	slowAt := q.underWay[len(q.underWay)-1].sentAt + slowRoundTrip
-	if q.transport.now() < slowAt {
-		q.watchBy(slowAt)
+	if q.clock.now() < slowAt {
+		q.clock.ringBy(slowAt)
 		return false
 	}
 	return true
 }
 
+func (q *shardQueue) empty() bool { return len(q.waiting)+len(q.underWay) == 0 }
+
 // takeWaiting removes the n oldest syncs from the queue.
 func (q *shardQueue) takeWaiting(n int) []queued {
-	taken := slices.Clone(q.waiting[:n])
-	q.waiting = slices.Delete(q.waiting, 0, n)
+	taken := q.waiting[:n:n]
+	if q.waiting = q.waiting[n:]; len(q.waiting) == 0 {
+		q.waiting = nil // or an idle queue would keep its last syncs alive
+	}
 	return taken
 }
 
 // takeUnanswered returns every sync that has no answer yet, for the caller to fail.
 func (q *shardQueue) takeUnanswered() []queued {
-	taken := q.waiting
-	q.waiting = nil
+	taken := q.takeWaiting(len(q.waiting))
 	for _, trip := range q.underWay {
-		taken = append(taken, trip.batch[trip.failed:]...)
-		trip.failed = len(trip.batch)
+		taken = append(taken, trip.takeUnanswered()...)
 	}
+	return taken
+}
+
+func (trip *roundTrip) takeUnanswered() []queued {
+	taken := trip.batch[trip.failed:]
+	trip.failed = len(trip.batch)
 	return taken
 }
 
@@ -137,36 +148,30 @@ func (q *shardQueue) takeUnanswered() []queued {
 // shard answered. In an outage it returns the other syncs, for the caller to fail
 // at once, since they would only wait for the same result.
 func (q *shardQueue) recordResult(trip *roundTrip, cause error) (doomed []queued) {
-	if cause == nil {
+	t, wasAway := q.transport, q.breaker.cause != nil
+	switch {
+	case cause == nil:
 		q.breaker.succeed()
-		return nil
+		if t.draining.Load() {
+			q.answeredAt = q.clock.now()
+			t.answeredAt.Store(int64(t.sinceNew()))
+		}
+	case t.draining.Load(): // each of the last syncs gets its own try
+	case q.breaker.fail(q.clock.now(), cause, &trip.batch[0].sync.Message().Request):
+		q.clock.ringBy(q.breaker.probeAt)
+		doomed = q.takeUnanswered()
 	}
-	if q.transport.draining.Load() || !q.breaker.fail(q.transport.now(), cause, &trip.batch[0].sync.Message().Request) {
-		return nil
+	if isAway := q.breaker.cause != nil; isAway != wasAway {
+		t.outages.shardChanged(q.breaker.cause)
 	}
-	q.watchBy(q.breaker.probeAt)
-	return q.takeUnanswered()
-}
-
-// announce passes on how the shard is, and not how it changed, because two workers
-// may get here in the opposite order to their changes. Call it without the lock.
-func (q *shardQueue) announce() {
-	q.announcing.Lock()
-	defer q.announcing.Unlock()
-	q.mu.Lock()
-	cause := q.breaker.cause
-	q.mu.Unlock()
-	if away := cause != nil; away != q.announcedAway {
-		q.announcedAway = away
-		q.transport.outages.shardChanged(cause)
-	}
+	return doomed
 }
 
 func (q *shardQueue) stop() {
 	q.mu.Lock()
 	left := q.takeUnanswered()
 	q.underWay = nil
-	q.alarm.stop()
+	q.clock.stop()
 	q.hasBatch.Broadcast()
 	q.mu.Unlock()
 	failAll(left, q.transport.config.ErrStopped)

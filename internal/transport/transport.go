@@ -5,7 +5,8 @@
 // (queue.go, worker.go). A watchdog fails the syncs that have had no reply by the
 // timeout, so no caller depends on the store to return (watchdog.go). After
 // several failed round trips a breaker rejects the shard's syncs at once, until a
-// probe gets through (breaker.go).
+// probe gets through (breaker.go). Timeouts leave out the time in which the process
+// could not run (clock.go).
 //
 // There are two locks: a shard queue's, and after it that of the count of
 // outages. A Sync's methods are called with neither held, so they may call Send.
@@ -57,14 +58,22 @@ type Report struct {
 // Config is all that a transport depends on. Every field must be set.
 type Config struct {
 	Store Store
-	// Timeout is how long a sync may wait for its reply, counted from Send.
+	// Timeout is how much running time a sync may wait for its reply, counted from Send.
 	Timeout time.Duration
 	// ErrStopped is the cause given to the syncs that Stop cuts short, and to later ones.
 	ErrStopped error
-	// OnRoundTrip is told of each round trip before its syncs are answered.
+	// Obstacle returns what keeps a request for the key from reaching the store, or
+	// nil. It is asked at a timeout, with a lock held, and must not block.
+	Obstacle func(name, key string) error
+	// Yield lets the other goroutines that are ready run first. It is runtime.Gosched,
+	// except in tests that starve the process in virtual time.
+	Yield func()
+	// OnRoundTrip is told of each round trip before its syncs are answered, and after
+	// OnOutage is told of what the round trip changed. No lock is held.
 	OnRoundTrip func(Report)
 	// OnOutage is told the cause when the first shard goes away, and nil when the
-	// last one is back.
+	// last one is back. It runs under both locks, which keeps its calls in order, so
+	// it must neither block nor call the transport.
 	OnOutage func(cause error)
 }
 
@@ -76,11 +85,13 @@ type Transport struct {
 	queues     *xsync.Map[string, *shardQueue]
 	outages    outages
 	draining   atomic.Bool
+	// answeredAt is when the store last answered since Drain, by sinceNew.
+	answeredAt atomic.Int64
 
 	// running ends at Stop, and no worker starts after that.
-	running context.Context
-	stop    context.CancelFunc
-	workers sync.WaitGroup
+	running    context.Context
+	stop       context.CancelFunc
+	goroutines sync.WaitGroup
 }
 
 // New returns a transport, which must be ended with Stop.
@@ -126,12 +137,42 @@ func (t *Transport) queueFor(s Sync) *shardQueue {
 // Outage reports whether some shard is away, and how many outages there have been.
 func (t *Transport) Outage() (now bool, total uint64) { return t.outages.state() }
 
-// ErrTimeout is the cause given to a sync that had no reply in time.
-func (t *Transport) ErrTimeout() error { return t.errTimeout }
+// WithTimeout returns a context for a request that goes to the store directly. It
+// ends when a sync for the key would time out, and with the same cause.
+func (t *Transport) WithTimeout(ctx context.Context, name, key string) (context.Context, context.CancelFunc) {
+	deadline := time.Now().Add(t.config.Timeout)
+	if sooner, ok := ctx.Deadline(); ok && sooner.Before(deadline) {
+		deadline = sooner
+	}
+	ctx, cancel := t.countDown(ctx, t.config.Timeout, nil, func() error { return t.timeout(name, key) })
+	return deadlineContext{ctx, deadline}, cancel
+}
+
+// timeout returns the cause to give for a key whose request had no reply in time.
+func (t *Transport) timeout(name, key string) error {
+	if obstacle := t.config.Obstacle(name, key); obstacle != nil {
+		return fmt.Errorf("%w: %w", t.errTimeout, obstacle)
+	}
+	return t.errTimeout
+}
+
+func (t *Transport) timeoutOf(s Sync) error {
+	request := &s.Message().Request
+	return t.timeout(request.Name, request.Key)
+}
+
+// drainTimeouts lets a sync that gets no reply be tried a second time.
+const drainTimeouts = 2
 
 // Drain says that the syncs from here on are the last. Each is the only chance to
-// give some tokens back, so it is sent even in an outage or past a full queue.
-func (t *Transport) Drain() { t.draining.Store(true) }
+// give some tokens back, so it is sent even in an outage or past a full queue, and
+// waits in the queue for as long as its shard keeps answering. The context ends
+// when the store has answered nothing for two timeouts.
+func (t *Transport) Drain() (context.Context, context.CancelFunc) {
+	t.draining.Store(true)
+	answeredAt := func() time.Time { return t.origin.Add(time.Duration(t.answeredAt.Load())) }
+	return t.countDown(context.Background(), drainTimeouts*t.config.Timeout, answeredAt, func() error { return t.errTimeout })
+}
 
 // Stop fails the syncs that are left, and waits for the workers until ctx ends. A
 // worker that the store keeps for longer ends when the store returns.
@@ -142,7 +183,7 @@ func (t *Transport) Stop(ctx context.Context) {
 	}
 	done := make(chan struct{})
 	go func() {
-		t.workers.Wait()
+		t.goroutines.Wait()
 		close(done)
 	}()
 	select {
@@ -153,5 +194,5 @@ func (t *Transport) Stop(ctx context.Context) {
 
 func (t *Transport) stopped() bool { return t.running.Err() != nil }
 
-// now is the time since New, which is cheaper to read than the time of day.
-func (t *Transport) now() time.Duration { return time.Since(t.origin) }
+// sinceNew is real time, in a form that is cheaper to read than the time of day.
+func (t *Transport) sinceNew() time.Duration { return time.Since(t.origin) }

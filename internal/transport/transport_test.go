@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,6 +26,7 @@ const (
 
 var (
 	errStopped = errors.New("stopped")
+	errBlocked = errors.New("blocked")
 	errDown    = errors.New("down")
 )
 
@@ -50,6 +52,9 @@ type rig struct {
 	*testing.T
 	*transport.Transport
 
+	// starvation is how long a goroutine waits for a core, in nanoseconds.
+	starvation atomic.Int64
+
 	mu      sync.Mutex
 	shards  map[string]behaviour
 	batches [][]protocol.Request
@@ -62,13 +67,23 @@ func withRig(t *testing.T, test func(r *rig)) {
 		r := &rig{T: t, shards: map[string]behaviour{"a": answersIn(ms), "b": answersIn(ms)}}
 		r.Transport = transport.New(transport.Config{
 			Store: r, Timeout: timeout, ErrStopped: errStopped,
+			Obstacle: func(_, key string) error {
+				if key == "a/blocked" {
+					return errBlocked
+				}
+				return nil
+			},
+			Yield:       r.awaitCore,
 			OnRoundTrip: func(report transport.Report) { record(r, &r.reports, report) },
 			OnOutage:    func(cause error) { record(r, &r.outages, cause) },
 		})
-		defer r.Stop(context.Background())
 		test(r)
+		r.Stop(t.Context())
+		r.awaitCore() // a watchdog may still be waiting for one
 	})
 }
+
+func (r *rig) awaitCore() { time.Sleep(time.Duration(r.starvation.Load())) }
 
 func record[T any](r *rig, list *[]T, item T) {
 	r.mu.Lock()
@@ -292,7 +307,8 @@ func TestTheLastSyncsAreSentEvenInAnOutage(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.takeDown("a")
 		r.set("a", answersIn(ms))
-		r.Drain()
+		_, cancel := r.Drain()
+		defer cancel()
 		assert.Equal(r, answer{"Finish", nil, ms}, r.send("a").wait())
 	})
 }
@@ -306,5 +322,98 @@ func TestStopAnswersEverySync(t *testing.T) {
 			require.Equal(r, answer{"Fail", errStopped, 0}, s.wait())
 		}
 		assert.Equal(r, answer{"Reject", errStopped, 0}, r.send("b").wait())
+	})
+}
+
+func TestATimeoutNamesTheStoresObstacle(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.set("a", frozen)
+		ctx, cancel := r.WithTimeout(r.Context(), "api", "a/blocked")
+		defer cancel()
+		err := r.send("a/blocked").wait().err
+		assert.EqualError(r, err, "no reply within 250ms: blocked")
+		assert.ErrorIs(r, err, errBlocked)
+		synctest.Wait()
+		assert.Equal(r, err, context.Cause(ctx))
+	})
+}
+
+func TestAStarvedProcessIsSlowerAndNotInAnOutage(t *testing.T) {
+	const turn = 400 * ms
+	withRig(t, func(r *rig) {
+		r.starvation.Store(int64(turn))
+		r.set("a", answersIn(12*turn)) // as on a new connection
+		assert.Equal(r, answer{"Finish", nil, 12 * turn}, r.send("a").wait())
+
+		r.set("a", func(ctx context.Context) error {
+			deadline, _ := ctx.Deadline()
+			assert.InDelta(r, 16*turn, time.Until(deadline), float64(turn), "the store's deadline allows for it")
+			return answersIn(12 * turn)(ctx)
+		})
+		for range 5 {
+			assert.Equal(r, answer{"Finish", nil, 12 * turn}, r.send("a").wait())
+		}
+		assert.Empty(r, recorded(r, &r.outages))
+
+		r.set("a", frozen)
+		got := r.send("a").wait()
+		assert.Error(r, got.err)
+		assert.InDelta(r, 15*turn, got.after, float64(2*turn), "a frozen store is still found")
+	})
+}
+
+func TestAStallIsLeftOutOfTheTimeoutsThatItInterruptsAndNoOthers(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.set("a", frozen)
+		r.starvation.Store(int64(time.Hour))
+		before := r.send("a")
+		time.Sleep(time.Minute)
+		r.starvation.Store(0)
+		time.Sleep(time.Hour - time.Minute)
+		atItsEnd := r.send("a")
+		assert.InDelta(r, time.Hour+timeout, before.wait().after, float64(3*ms))
+		assert.InDelta(r, timeout, atItsEnd.wait().after, float64(timeout/15))
+		r.assertTimedOut(r.send("a"), timeout)
+	})
+}
+
+func TestADirectRequestTimesOutInRunningTime(t *testing.T) {
+	for turn, want := range map[time.Duration]time.Duration{0: timeout, time.Second: 15 * time.Second} {
+		withRig(t, func(r *rig) {
+			r.starvation.Store(int64(turn))
+			start := time.Now()
+			ctx, cancel := r.WithTimeout(r.Context(), "api", "a")
+			defer cancel()
+			<-ctx.Done()
+			assert.InDelta(r, want, time.Since(start), float64(turn))
+		})
+	}
+}
+
+func TestTheLastSyncsWaitForAsLongAsTheStoreAnswers(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.set("a", answersIn(100*ms))
+		ctx, cancel := r.Drain()
+		defer cancel()
+		start, syncs := time.Now(), r.sendMany("a", 30*16*128)
+		r.set("b", frozen)
+		r.assertTimedOut(r.send("b"), timeout)
+		for i, s := range syncs {
+			require.Equal(r, answer{"Finish", nil, time.Duration(1+i/(16*128)) * 100 * ms}, s.wait())
+		}
+		<-ctx.Done()
+		assert.Equal(r, 3*time.Second+2*timeout, time.Since(start))
+	})
+}
+
+func TestALastSyncOnADeadConnectionFailsWhileOthersAreAnswered(t *testing.T) {
+	withRig(t, func(r *rig) {
+		_, cancel := r.Drain()
+		defer cancel()
+		r.set("a", frozen)
+		lost := r.send("a")
+		r.set("a", answersIn(200*ms))
+		r.send("a")
+		r.assertTimedOut(lost, timeout)
 	})
 }

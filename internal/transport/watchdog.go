@@ -1,82 +1,60 @@
 package transport
 
 import (
-	"math"
 	"slices"
 	"time"
 )
 
-const never = time.Duration(math.MaxInt64)
-
-// alarm is one timer for all of a shard's deadlines. It is only ever moved to an
-// earlier time, so a sync that returns in time costs no work on a timer.
-type alarm struct {
-	at    time.Duration // never if it is not set
-	ring  func()
-	timer *time.Timer
-}
-
-func (a *alarm) setBy(now, at time.Duration) {
-	if at >= a.at {
-		return
-	}
-	a.at = at
-	if a.timer == nil {
-		a.timer = time.AfterFunc(at-now, a.ring)
-	} else {
-		a.timer.Reset(at - now)
-	}
-}
-
-func (a *alarm) stop() {
-	if a.timer != nil {
-		a.timer.Stop()
-	}
-}
-
-// watchBy makes the watchdog run no later than the given time.
-func (q *shardQueue) watchBy(at time.Duration) {
-	if at < q.alarm.at {
-		q.alarm.setBy(q.transport.now(), at)
-	}
-}
-
-// watch is the watchdog. It fails the syncs whose time is up, gives up on the round
-// trips that have had a whole timeout, and sends the breaker's probes. Each step
-// sets the alarm for the next time that it has something to do.
+// watch is the watchdog, which the shard's alarm starts. It fails the syncs whose
+// time is up, gives up on the round trips that have had a whole timeout, and sends
+// the breaker's probes. Each step sets the alarm for when it next has work.
 func (q *shardQueue) watch() {
 	t := q.transport
+	t.config.Yield() // see checksPerTimeout
 	q.mu.Lock()
 	if t.stopped() {
 		q.mu.Unlock()
 		return
 	}
-	now := t.now()
-	q.alarm.at = never
-	overdue := q.takeOverdue(now)
-	timedOut := q.takeTimedOut(now)
-	wasAway := q.breaker.cause != nil
+	t.goroutines.Add(1)
+	defer t.goroutines.Done()
+	q.clock.acknowledge()
+	now := q.clock.now()
+	overdue, timedOut := q.takeOverdue(now), q.takeTimedOut(now)
+	// The store is asked for the cause first, since cancelling ends what it could see.
+	var cause error
+	if len(timedOut) > 0 {
+		cause = t.timeoutOf(timedOut[0].batch[0].sync)
+	} else if len(overdue) > 0 {
+		cause = t.timeoutOf(overdue[0].sync)
+	}
 	for _, trip := range timedOut {
 		q.workers.stuck++
 		trip.cancel()
-		overdue = append(overdue, q.recordResult(trip, t.errTimeout)...)
+		overdue = append(overdue, trip.takeUnanswered()...)
+		overdue = append(overdue, q.recordResult(trip, cause)...)
 	}
-	changed := wasAway != (q.breaker.cause != nil)
 	q.sendProbe(now)
 	q.callWorker()
+	if !q.empty() {
+		q.clock.ringBy(now + t.checkInterval())
+	}
 	q.mu.Unlock()
 
 	for _, trip := range timedOut {
-		t.config.OnRoundTrip(Report{Syncs: len(trip.batch), Failed: len(trip.batch), Took: now - trip.sentAt, Err: t.errTimeout})
+		t.config.OnRoundTrip(Report{Syncs: len(trip.batch), Failed: len(trip.batch), Took: t.sinceNew() - trip.realSentAt, Err: cause})
 	}
-	if changed {
-		q.announce()
-	}
-	failAll(overdue, t.errTimeout)
+	failAll(overdue, cause)
 }
 
 // takeOverdue returns the syncs whose deadlines have passed, sent or not.
 func (q *shardQueue) takeOverdue(now time.Duration) []queued {
+	// The last syncs come all at once, and may be more than the store can take in a
+	// timeout. They wait their turn for as long as it keeps answering.
+	if patientUntil := q.answeredAt + q.transport.config.Timeout; q.transport.draining.Load() && now < patientUntil {
+		q.clock.ringBy(patientUntil)
+		return nil
+	}
 	overdue := q.takeWaiting(q.countOverdue(q.waiting, now))
 	for _, trip := range q.underWay {
 		unanswered := trip.batch[trip.failed:]
@@ -90,7 +68,7 @@ func (q *shardQueue) takeOverdue(now time.Duration) []queued {
 func (q *shardQueue) countOverdue(oldestFirst []queued, now time.Duration) int {
 	for i, s := range oldestFirst {
 		if s.deadline > now {
-			q.watchBy(s.deadline)
+			q.clock.ringBy(s.deadline)
 			return i
 		}
 	}
@@ -102,7 +80,7 @@ func (q *shardQueue) countOverdue(oldestFirst []queued, now time.Duration) int {
 func (q *shardQueue) takeTimedOut(now time.Duration) (timedOut []*roundTrip) {
 	q.underWay = slices.DeleteFunc(q.underWay, func(trip *roundTrip) bool {
 		if deadline := trip.sentAt + q.transport.config.Timeout; now < deadline {
-			q.watchBy(deadline)
+			q.clock.ringBy(deadline)
 			return false
 		}
 		timedOut = append(timedOut, trip)
@@ -116,8 +94,8 @@ func (q *shardQueue) sendProbe(now time.Duration) {
 	if q.breaker.cause == nil {
 		return
 	}
-	if q.breaker.probeDue(now) && len(q.underWay)+len(q.waiting) == 0 {
+	if q.breaker.probeDue(now) && q.empty() {
 		q.push(q.breaker.newProbe())
 	}
-	q.watchBy(q.breaker.probeAt)
+	q.clock.ringBy(q.breaker.probeAt)
 }

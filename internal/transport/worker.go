@@ -34,12 +34,13 @@ func (q *shardQueue) callWorker() {
 		q.hasBatch.Signal()
 	case w.total < maxWorkers && w.total-w.stuck <= len(q.underWay):
 		w.total++
-		q.transport.workers.Go(q.work)
+		q.transport.goroutines.Go(q.work)
 	}
 }
 
 // deadlineContext tells the store a deadline but has no timer of its own, which
-// would slow every cold call. The watchdog cancels the context inside it.
+// would slow every cold call and would count real time. The context inside it is
+// cancelled at the timeout.
 type deadlineContext struct {
 	context.Context
 	deadline time.Time
@@ -59,7 +60,7 @@ func (q *shardQueue) work() {
 		for _, s := range trip.batch {
 			messages = append(messages, s.sync.Message())
 		}
-		t.config.Store.Sync(deadlineContext{ctx, t.origin.Add(trip.sentAt + t.config.Timeout)}, messages)
+		t.config.Store.Sync(deadlineContext{ctx, trip.deadline}, messages)
 		clear(messages)
 		if !q.finishRoundTrip(trip) {
 			return
@@ -80,7 +81,9 @@ func (q *shardQueue) startRoundTrip(cancel context.CancelFunc) *roundTrip {
 		q.hasBatch.Wait()
 		q.workers.idle--
 	}
-	trip := &roundTrip{batch: q.takeWaiting(min(len(q.waiting), maxBatch)), sentAt: q.transport.now(), cancel: cancel}
+	t := q.transport
+	trip := &roundTrip{batch: q.takeWaiting(min(len(q.waiting), maxBatch)), sentAt: q.clock.now(), realSentAt: t.sinceNew(), cancel: cancel}
+	trip.deadline = q.clock.realDeadline(t.config.Timeout, t.origin.Add(trip.realSentAt))
 	q.underWay = append(q.underWay, trip)
 	q.callWorker()
 	return trip
@@ -101,16 +104,11 @@ func (q *shardQueue) finishRoundTrip(trip *roundTrip) bool {
 		return false
 	}
 	q.underWay = slices.Delete(q.underWay, i, i+1)
-	wasAway := q.breaker.cause != nil
 	doomed := q.recordResult(trip, shardErr)
-	changed := wasAway != (q.breaker.cause != nil)
 	q.mu.Unlock()
 
-	report.Failed, report.Took = max(report.Failed, trip.failed), q.transport.now()-trip.sentAt
+	report.Failed, report.Took = max(report.Failed, trip.failed), q.transport.sinceNew()-trip.realSentAt
 	q.transport.config.OnRoundTrip(report)
-	if changed {
-		q.announce()
-	}
 	for _, s := range trip.batch[trip.failed:] {
 		s.sync.Finish()
 	}

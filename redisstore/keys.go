@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"errors"
 	"net/url"
 	"strings"
 	"sync"
@@ -31,7 +32,8 @@ func (s *Store) parseKey(redisKey string) (name, key string, ok bool) {
 
 // Scan visits the buckets under the store's prefix, one at a time, until visit
 // returns an error. It uses SCAN on every primary, so it never blocks Redis and
-// may visit a bucket twice.
+// may visit a bucket twice. It returns an error if a wrapper around the client
+// hides the primaries.
 func (s *Store) Scan(ctx context.Context, visit func(name, key string) error) error {
 	var mu sync.Mutex
 	visitAll := func(keys []string) error {
@@ -59,10 +61,14 @@ func (s *Store) Scan(ctx context.Context, visit func(name, key string) error) er
 	}
 	shard := func(ctx context.Context, server *redis.Client) error { return scan(ctx, server) }
 	switch c := s.client.(type) {
-	case *redis.ClusterClient:
+	case clusterClient:
 		return c.ForEachMaster(ctx, shard)
-	case *redis.Ring:
+	case ringClient:
 		return c.ForEachShard(ctx, shard)
+	}
+	if routesByKey(ctx, s.client) {
+		return errors.New("cannot scan through a wrapper that hides the servers of a Ring or Cluster client: " +
+			"make a store on the client itself, or embed the client by its own type")
 	}
 	return scan(ctx, s.client)
 }

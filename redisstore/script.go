@@ -5,7 +5,8 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
-	"time"
+	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -23,6 +24,8 @@ type scriptCall struct {
 	reply        string
 	err          error
 }
+
+func (c scriptCall) lacksScript() bool { return redis.HasErrorPrefix(c.err, "NOSCRIPT") }
 
 // command is a run of the script, which go-redis sends again after a lost reply
 // unless once is set.
@@ -64,11 +67,21 @@ func (c command) read(calls []scriptCall) {
 		case len(replies[i]) > 0 && replies[i][0] == '!':
 			call.err = fmt.Errorf("%w: %s", lease.ErrBadBucket, replies[i][1:])
 		case len(replies[i]) > 0 && replies[i][0] == '-':
-			call.err = errors.New(replies[i][1:])
+			call.err = serverFault(replies[i][1:])
 		default:
 			call.reply = replies[i]
 		}
 	}
+}
+
+// serverFault is the error of a command that failed inside the script. There Redis
+// words an ACL denial as a plain ERR, in one way in version 7.0 and in another later,
+// so it gets the code that the same denial has outside a script.
+func serverFault(text string) error {
+	if strings.HasPrefix(text, "ERR The user executing the script") || strings.HasPrefix(text, "ERR ACL failure in script") {
+		text = "NOPERM" + strings.TrimPrefix(text, "ERR")
+	}
+	return errors.New(text)
 }
 
 // run makes the calls in one round trip, and a second if Redis lacks the script.
@@ -77,32 +90,32 @@ func (s *Store) run(ctx context.Context, calls []scriptCall, once bool) {
 		_, err := s.shardOf(ctx, calls[0].key)
 		s.mapped.Store(err == nil)
 	}
-	client := s.clientFor(ctx)
-	if len(calls) == 1 || !s.oneKeyPerCall.Load() {
-		for _, withSource := range []bool{false, true} {
-			cmd := newCommand(ctx, calls, once, withSource)
-			cmd.SetErr(client.Process(ctx, cmd))
-			if cmd.read(calls); !redis.HasErrorPrefix(calls[0].err, "NOSCRIPT") {
-				break
-			}
+	s.withClient(ctx, func(client redis.UniversalClient) {
+		send := callEach
+		if len(calls) == 1 || s.inProcess || s.oneServer.holds(ctx, client, s.prefix) {
+			send = callTogether
 		}
-		// A proxy or a wrapped client can hide a cluster.
-		if len(calls) == 1 || !redis.HasErrorPrefix(calls[0].err, "CROSSSLOT") {
-			return
+		send(ctx, client, calls, once, false)
+		if slices.ContainsFunc(calls, scriptCall.lacksScript) {
+			send(ctx, client, calls, once, true)
 		}
-		s.oneKeyPerCall.Store(true)
-	}
-	pipeline(ctx, client, calls, once, false)
-	pipeline(ctx, client, calls, once, true)
+	})
 }
 
-// pipeline makes each call on its own. With the source, it repeats only those
+// callTogether puts all the keys in one call.
+func callTogether(ctx context.Context, client redis.UniversalClient, calls []scriptCall, once, withSource bool) {
+	cmd := newCommand(ctx, calls, once, withSource)
+	cmd.SetErr(client.Process(ctx, cmd))
+	cmd.read(calls)
+}
+
+// callEach makes a call for each key, in a pipeline. With the source, it repeats only those
 // that found no script.
-func pipeline(ctx context.Context, client redis.UniversalClient, calls []scriptCall, once, withSource bool) {
+func callEach(ctx context.Context, client redis.UniversalClient, calls []scriptCall, once, withSource bool) {
 	pipe := client.Pipeline()
 	commands := make([]command, len(calls))
 	for i := range calls {
-		if !withSource || redis.HasErrorPrefix(calls[i].err, "NOSCRIPT") {
+		if !withSource || calls[i].lacksScript() {
 			commands[i] = newCommand(ctx, calls[i:i+1], once, withSource)
 			_ = pipe.Process(ctx, commands[i]) // only queues
 		}
@@ -117,31 +130,4 @@ func pipeline(ctx context.Context, client redis.UniversalClient, calls []scriptC
 		}
 		cmd.read(calls[i : i+1])
 	}
-}
-
-// hurriedClient shares a client's connections, with another socket timeout.
-type hurriedClient struct {
-	timeout time.Duration
-	client  *redis.Client
-}
-
-// clientFor returns a client whose socket I/O ends at about ctx's deadline, which
-// by default go-redis ignores. Cluster and Ring clients offer no such view, so
-// their round trips end at their own timeouts.
-func (s *Store) clientFor(ctx context.Context) redis.UniversalClient {
-	client, single := s.client.(*redis.Client)
-	deadline, bounded := ctx.Deadline()
-	if !single || !bounded {
-		return s.client
-	}
-	timeout := max(time.Until(deadline), time.Millisecond)
-	if own := client.Options(); 0 < min(own.ReadTimeout, own.WriteTimeout) && max(own.ReadTimeout, own.WriteTimeout) <= timeout {
-		return client
-	}
-	h := s.hurried.Load()
-	if h == nil || h.timeout < timeout || h.timeout > timeout+timeout/8 {
-		h = &hurriedClient{timeout + timeout/64, client.WithTimeout(timeout + timeout/64)}
-		s.hurried.Store(h)
-	}
-	return h.client
 }

@@ -1,5 +1,5 @@
 // Package redisstore keeps the global buckets of package lease in Redis or
-// Valkey: a single server, Sentinel, Cluster or a Ring.
+// Valkey: a single server, Sentinel, Cluster, a Ring, or servers behind a proxy.
 //
 // Each bucket is one Redis key, changed only by one Lua script. The store starts
 // no goroutine of its own and leaves the client's options alone.
@@ -24,12 +24,31 @@ type Store struct {
 	shardOf func(ctx context.Context, key string) (*redis.Client, error)
 	// mapped says that shardOf has what it needs to answer without I/O.
 	mapped atomic.Bool
-	// oneKeyPerCall is set where a script's keys would have to share a slot.
-	oneKeyPerCall atomic.Bool
-	hurried       atomic.Pointer[hurriedClient]
+	// inProcess is set for the client behind package leasetest, which only runs scripts.
+	inProcess bool
+	oneServer oneServerProof
+	// noNotifications says that go-redis has given up on maintenance notifications.
+	noNotifications atomic.Bool
 }
 
-var _ lease.Store = (*Store)(nil)
+// clusterClient and ringClient are what the store uses of the two clients that
+// spread keys over servers.
+type (
+	clusterClient interface {
+		MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+		ForEachMaster(ctx context.Context, visit func(context.Context, *redis.Client) error) error
+	}
+	ringClient interface {
+		GetShardClientForKey(key string) (*redis.Client, error)
+		ForEachShard(ctx context.Context, visit func(context.Context, *redis.Client) error) error
+	}
+)
+
+var (
+	_ lease.Store   = (*Store)(nil)
+	_ clusterClient = (*redis.ClusterClient)(nil)
+	_ ringClient    = (*redis.Ring)(nil)
+)
 
 // DefaultPrefix starts every Redis key, unless WithPrefix says otherwise.
 const DefaultPrefix = "tl:"
@@ -45,13 +64,15 @@ func WithPrefix(prefix string) Option { return func(s *Store) { s.prefix = prefi
 // client, after the limiters.
 func New(client redis.UniversalClient, options ...Option) *Store {
 	s := &Store{client: client, prefix: DefaultPrefix}
+	// Asking for methods, and not types, also finds a client that a struct embeds.
 	switch c := client.(type) {
-	case *redis.ClusterClient:
+	case clusterClient:
 		s.shardOf = c.MasterForKey
-	case *redis.Ring:
+	case ringClient:
 		s.shardOf = func(_ context.Context, key string) (*redis.Client, error) { return c.GetShardClientForKey(key) }
+	case interface{ InProcess() }:
+		s.inProcess = true
 	}
-	s.oneKeyPerCall.Store(s.shardOf != nil)
 	for _, option := range options {
 		option(s)
 	}
@@ -61,14 +82,21 @@ func New(client redis.UniversalClient, options ...Option) *Store {
 // Shard returns the address of the server that holds a key, or "" while there is
 // only one or the map of them is unknown.
 func (s *Store) Shard(name, key string) string {
+	if shard := s.shard(name, key); shard != nil {
+		return shard.Options().Addr
+	}
+	return ""
+}
+
+func (s *Store) shard(name, key string) *redis.Client {
 	if !s.mapped.Load() {
-		return ""
+		return nil
 	}
 	shard, err := s.shardOf(context.Background(), s.Key(name, key))
 	if err != nil {
-		return ""
+		return nil
 	}
-	return shard.Options().Addr
+	return shard
 }
 
 // Sync runs the script for each sync's key.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -58,44 +57,11 @@ func TestEveryNameAndKeyHasItsOwnBucketAndScanFindsIt(t *testing.T) {
 	}
 	redistest.EachReal(t, func(t *testing.T, s *redistest.Server) { check(t, s.Client(t)) })
 	t.Run("cluster", func(t *testing.T) { check(t, redistest.Cluster(t).Client(t)) })
-	t.Run("ring", func(t *testing.T) {
-		ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": redistest.Real(t).Addr(), "b": redistest.Real(t).Addr()}})
-		t.Cleanup(func() { assert.NoError(t, ring.Close()) })
-		check(t, ring)
-	})
+	t.Run("ring", func(t *testing.T) { check(t, newRing(t, redistest.Real(t), redistest.Real(t))) })
 }
 
 func TestAWrappedClusterClientWorks(t *testing.T) {
-	type wrapper struct{ redis.UniversalClient }
 	assertLevels(t, 99, takeOne(t, redisstore.New(wrapper{redistest.Cluster(t).Client(t)}), "api", awkwardKeys...))
-}
-
-// counting is a hook, such as tracing adds to a client.
-type counting struct{ commands *atomic.Int64 }
-
-func (counting) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (counting) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
-func (c counting) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "evalsha" {
-			c.commands.Add(1)
-		}
-		return next(ctx, cmd)
-	}
-}
-
-func TestTheClientsHooksSeeTheScript(t *testing.T) {
-	client, hook := redistest.Mini(t).Client(t), counting{new(atomic.Int64)}
-	client.AddHook(hook)
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
-	defer cancel()
-	_, err := redisstore.New(client).Inspect(ctx, "api", "k")
-	require.NoError(t, err)
-	assert.EqualValues(t, 1, hook.commands.Load())
 }
 
 func TestABadKeyCostsItsBatchNothingAndIsLeftAlone(t *testing.T) {

@@ -90,6 +90,13 @@ func (c *Shards) slotOf(t testing.TB, key string) int {
 // when the keys have moved and the slot has not, which is when clients get ASK.
 func (c *Shards) MoveSlot(t testing.TB, key string, midway func()) {
 	t.Helper()
+	c.StartMove(t, key)(midway)
+}
+
+// StartMove begins what MoveSlot does, and holds the slot in MIGRATING with its keys
+// still on the old shard. The function that it returns does the rest.
+func (c *Shards) StartMove(t testing.TB, key string) (finish func(midway func())) {
+	t.Helper()
 	ctx, slot, from := t.Context(), c.slotOf(t, key), c.ShardOf(t, key)
 	to := (from + 1) % shardCount
 	source, target := c.admins[from], c.admins[to]
@@ -101,15 +108,17 @@ func (c *Shards) MoveSlot(t testing.TB, key string, midway func()) {
 
 	setSlot(target, "IMPORTING", source)
 	setSlot(source, "MIGRATING", target)
-	keys, err := source.ClusterGetKeysInSlot(ctx, slot, 1<<20).Result()
-	require.NoError(t, err)
-	for _, k := range keys {
-		require.NoError(t, source.Migrate(ctx, host, c.Servers[to].port(), k, 0, patience).Err())
+	return func(midway func()) {
+		keys, err := source.ClusterGetKeysInSlot(ctx, slot, 1<<20).Result()
+		require.NoError(t, err)
+		for _, k := range keys {
+			require.NoError(t, source.Migrate(ctx, host, c.Servers[to].port(), k, 0, patience).Err())
+		}
+		midway()
+		// The target goes first, or the two would redirect to each other.
+		for _, admin := range slices.Concat(c.admins[to:], c.admins[:to]) {
+			setSlot(admin, "NODE", target)
+		}
+		c.moved[slot] = to
 	}
-	midway()
-	// The target goes first, or the two would redirect to each other.
-	for _, admin := range slices.Concat(c.admins[to:], c.admins[:to]) {
-		setSlot(admin, "NODE", target)
-	}
-	c.moved[slot] = to
 }

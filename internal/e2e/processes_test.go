@@ -1,11 +1,10 @@
 //go:build unix
 
-package tokenlease_test
+package e2e_test
 
 import (
 	"bufio"
 	"context"
-	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -21,6 +20,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tokenlease/tokenlease/internal/harness"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/redisstore"
@@ -35,21 +35,16 @@ func TestMain(m *testing.M) {
 	if addr := os.Getenv(workerRedis); addr != "" {
 		log.Fatal(work(addr))
 	}
-	// Tests on real servers mostly sleep, so more can run at once than there are
-	// cores. The command line is parsed later, and still wins.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		log.Fatal(err)
-	}
-	m.Run()
+	harness.Main(m)
 }
 
-// work floods theKey and prints when each admitted call began and ended, by the
+// work floods one key and prints when each admitted call began and ended, by the
 // wall clock that all processes share. It ends when its parent stops reading.
 func work(addr string) error {
-	limiter, err := lease.New(redisstore.New(redis.NewClient(&redis.Options{Addr: addr})), fleetName, workerLimit)
+	limiter, err := lease.New(redisstore.New(redis.NewClient(&redis.Options{Addr: addr})), harness.FleetName, workerLimit)
 	for tick := time.Tick(2 * time.Millisecond); err == nil; <-tick {
 		start := time.Now()
-		if d, _ := limiter.Allow(context.Background(), theKey); d.Allowed {
+		if d, _ := limiter.Allow(context.Background(), harness.Key); d.Allowed {
 			_, err = fmt.Println(start.UnixNano(), time.Now().UnixNano())
 		}
 	}
@@ -61,7 +56,7 @@ type worker struct {
 	done chan struct{}
 
 	mu       sync.Mutex
-	admitted calls
+	admitted harness.Calls
 }
 
 func startWorker(t *testing.T, addr string) *worker {
@@ -90,8 +85,8 @@ func (w *worker) read(out io.Reader) {
 			return
 		}
 		w.mu.Lock()
-		w.admitted = append(w.admitted, call{
-			Decision: lease.Decision{Allowed: true}, cost: 1, start: time.Unix(0, start), end: time.Unix(0, end),
+		w.admitted = append(w.admitted, harness.Call{
+			Decision: lease.Decision{Allowed: true}, Cost: 1, Start: time.Unix(0, start), End: time.Unix(0, end),
 		})
 		w.mu.Unlock()
 	}
@@ -102,27 +97,27 @@ func (w *worker) kill() {
 	<-w.done
 }
 
-func admittedBy(workers ...*worker) (all calls) {
+func admittedBy(workers ...*worker) (all harness.Calls) {
 	for _, w := range workers {
 		w.mu.Lock()
 		all = append(all, w.admitted...)
 		w.mu.Unlock()
 	}
-	slices.SortFunc(all, func(a, b call) int { return a.end.Compare(b.end) })
+	slices.SortFunc(all, func(a, b harness.Call) int { return a.End.Compare(b.End) })
 	return all
 }
 
 func TestProcessesAreKilledAndStoppedUnderLoad(t *testing.T) {
 	server := redistest.Real(t)
-	f := newFleet(t, siteAt(server.Addr()), workerLimit)
+	f := harness.NewFleet(t, harness.SiteAt(server.Addr()), workerLimit)
 	var workers []*worker
 	for range 6 {
 		workers = append(workers, startWorker(t, server.Addr()))
 	}
 	survivors, stopped, killed := workers[:2], workers[2:4], workers[4:]
 	awaitShares := func(nodes int) {
-		eventually(t, fmt.Sprint(nodes, " nodes share the rate"), func() bool {
-			leases := f.bucket(theKey).Leases
+		harness.Eventually(t, fmt.Sprint(nodes, " nodes share the rate"), func() bool {
+			leases := f.Bucket(harness.Key).Leases
 			return len(leases) == nodes && !slices.ContainsFunc(leases, func(l lease.Lease) bool {
 				return l.Rate < 0.5*float64(workerLimit.Rate)/float64(nodes)
 			})
@@ -134,7 +129,7 @@ func TestProcessesAreKilledAndStoppedUnderLoad(t *testing.T) {
 		killed[i].kill()
 		require.NoError(t, stopped[i].Signal(syscall.SIGSTOP))
 	}
-	from := time.Now().Add(2 * defaultTTL)
+	from := time.Now().Add(2 * harness.DefaultTTL)
 	const span = 2 * time.Second
 	time.Sleep(time.Until(from.Add(span)))
 	awaitShares(2)
@@ -149,7 +144,7 @@ func TestProcessesAreKilledAndStoppedUnderLoad(t *testing.T) {
 
 	// With their old third of the rate the survivors would have 133. The margin
 	// below 400 is for a machine that stalls.
-	inSpan := admittedBy(survivors...).where(func(c call) bool { return c.start.After(from) && c.end.Before(from.Add(span)) })
-	assertBetween(t, 320, inSpan.admitted(), 500, "the survivors' admissions in 2 s")
-	assert.Zero(t, admittedBy(workers...).over(workerLimit))
+	inSpan := admittedBy(survivors...).Where(func(c harness.Call) bool { return c.Start.After(from) && c.End.Before(from.Add(span)) })
+	harness.AssertBetween(t, 320, inSpan.Admitted(), 500, "the survivors' admissions in 2 s")
+	assert.Zero(t, admittedBy(workers...).Over(workerLimit))
 }

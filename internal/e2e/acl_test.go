@@ -1,4 +1,4 @@
-package tokenlease_test
+package e2e_test
 
 import (
 	"errors"
@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tokenlease/tokenlease/internal/harness"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/redisstore"
@@ -22,7 +23,7 @@ import (
 type grants struct{ limiter, cluster, scan []string }
 
 func documentedGrants(t *testing.T) grants {
-	page, err := os.ReadFile("docs/operations.md")
+	page, err := os.ReadFile("../../docs/operations.md")
 	require.NoError(t, err)
 	lines := regexp.MustCompile(`(?m)^ACL SETUSER tokenlease (.+)$`).FindAllStringSubmatch(string(page), -1)
 	require.Len(t, lines, 3)
@@ -37,8 +38,8 @@ func grant(t *testing.T, server *redistest.Server, rules ...[]string) {
 	require.NoError(t, server.Client(t).ACLSetUser(t.Context(), aclUser, all...).Err())
 }
 
-func asUser(server *redistest.Server) site {
-	return site{connect: func() redis.UniversalClient {
+func asUser(server *redistest.Server) harness.Site {
+	return harness.Site{Connect: func() redis.UniversalClient {
 		return redis.NewClient(&redis.Options{Addr: server.Addr(), Username: aclUser, Password: aclPassword})
 	}}
 }
@@ -57,16 +58,16 @@ func denied(t *testing.T, server *redistest.Server) (commands []string) {
 }
 
 // useEverything takes keys through every stored state, and returns what failed.
-func useEverything(t *testing.T, s site) error {
+func useEverything(t *testing.T, s harness.Site) error {
 	ctx := t.Context()
-	f := newFleet(t, s, lease.PerHour(1000), noTimeout, noLapse)
-	a, b := f.join(), f.join()
+	f := harness.NewFleet(t, s, lease.PerHour(1000), harness.NoTimeout, harness.NoLapse)
+	a, b := f.Join(), f.Join()
 	var errs []error
 	try := func(err error) { errs = append(errs, err) }
 	heat := func() {
 		for range 40 {
-			try(a.call(theKey, 1).err)
-			try(b.call(theKey, 1).err)
+			try(a.Call(harness.Key, 1).Err)
+			try(b.Call(harness.Key, 1).Err)
 		}
 	}
 	heat()
@@ -75,9 +76,9 @@ func useEverything(t *testing.T, s site) error {
 	try(a.Refund(ctx, "charged", 1))
 	_, err := lease.AllowAll(ctx, lease.Check{Limiter: a.Limiter, Key: "a"}, lease.Check{Limiter: a.Limiter, Key: "b"})
 	try(err)
-	try(a.Override(ctx, theKey, lease.PerHour(2000), 0))
+	try(a.Override(ctx, harness.Key, lease.PerHour(2000), 0))
 	heat()
-	_, err = a.Inspect(ctx, theKey)
+	_, err = a.Inspect(ctx, harness.Key)
 	try(err)
 	try(a.Pause(ctx, "paused", time.Minute))
 	try(a.ClearOverride(ctx, "paused"))
@@ -94,13 +95,13 @@ func TestDocumentedPermissionsAreEnough(t *testing.T) {
 		grant(t, server, rules.limiter)
 		require.NoError(t, useEverything(t, asUser(server)))
 		grant(t, server, rules.limiter, rules.scan)
-		assert.Contains(t, scanKeys(t, asUser(server)), theKey)
+		assert.Contains(t, scanKeys(t, asUser(server)), harness.Key)
 		assert.Empty(t, denied(t, server))
 	})
 }
 
-func scanKeys(t *testing.T, s site) (keys []string) {
-	require.NoError(t, redisstore.New(s.client(t)).Scan(t.Context(), func(_, key string) error {
+func scanKeys(t *testing.T, s harness.Site) (keys []string) {
+	require.NoError(t, redisstore.New(s.Client(t)).Scan(t.Context(), func(_, key string) error {
 		keys = append(keys, key)
 		return nil
 	}))
@@ -126,16 +127,39 @@ func TestDeniedScriptsKeepTheServersReason(t *testing.T) {
 	rules := documentedGrants(t).limiter
 	redistest.EachReal(t, func(t *testing.T, server *redistest.Server) {
 		grant(t, server, rules, []string{"-@scripting"})
-		a := newFleet(t, asUser(server), lease.PerHour(10), noTimeout).join()
+		a := harness.NewFleet(t, asUser(server), lease.PerHour(10), harness.NoTimeout).Join()
 		for range 10 {
-			c := a.call(theKey, 1)
+			c := a.Call(harness.Key, 1)
 			assert.False(t, c.Allowed)
-			assert.ErrorContains(t, c.err, "NOPERM")
+			assert.ErrorContains(t, c.Err, "NOPERM")
 		}
 		assert.True(t, a.Stats().Outage)
 
 		grant(t, server, rules)
-		a.awaitRecovery()
-		assert.Equal(t, 10, a.take(theKey, 20))
+		a.AwaitRecovery()
+		assert.Equal(t, 10, a.Take(harness.Key, 20))
+	})
+}
+
+func TestAUserWithoutGetIsAnOutageAndNoBadBucket(t *testing.T) {
+	t.Parallel()
+	rules := documentedGrants(t).limiter
+	redistest.EachReal(t, func(t *testing.T, server *redistest.Server) {
+		grant(t, server, rules)
+		a := harness.NewFleet(t, asUser(server), lease.PerHour(10), lease.WithLeaseSize(1), harness.NoTimeout).Join()
+		require.Equal(t, 1, a.Take(harness.Key, 1), "only a key that is stored is read")
+
+		grant(t, server, rules, []string{"-get"})
+		for range 5 {
+			err := a.Call(harness.Key, 1).Err
+			assert.ErrorIs(t, err, lease.ErrUnavailable)
+			assert.ErrorContains(t, err, "NOPERM")
+			assert.NotErrorIs(t, err, lease.ErrBadBucket)
+		}
+		assert.True(t, a.Stats().Outage)
+
+		grant(t, server, rules)
+		a.AwaitRecovery()
+		assert.Equal(t, 9, a.Take(harness.Key, 20))
 	})
 }

@@ -1,4 +1,5 @@
-package tokenlease_test
+// Package doccheck_test checks the manual against the code.
+package doccheck_test
 
 import (
 	"io/fs"
@@ -12,10 +13,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// root is the top of the repository.
+const root = "../.."
+
 // readAll returns the text of every file whose name matches.
 func readAll(t *testing.T, pattern string) map[string]string {
 	texts := map[string]string{}
-	require.NoError(t, filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
+	require.NoError(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		if matched, _ := filepath.Match(pattern, filepath.Base(path)); matched && err == nil {
 			var text []byte
 			text, err = os.ReadFile(path)

@@ -1,0 +1,40 @@
+package e2e_test
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/tokenlease/tokenlease/internal/harness"
+	"github.com/tokenlease/tokenlease/internal/redistest"
+	"github.com/tokenlease/tokenlease/lease"
+)
+
+// Not parallel: it takes the process's cores for a second or two. Go gives each
+// spinning goroutine 10 to 20 ms at a time, so a reply lies unread for longer than
+// the store timeout.
+func TestAStarvedProcessIsNotInAnOutage(t *testing.T) {
+	f := harness.NewFleet(t, harness.Site{Connect: harness.SiteAt(redistest.Real(t).Addr()).Connect}, lease.PerHour(10))
+	a := f.Join()
+	a.Take("connect", 1)
+
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	var stop atomic.Bool
+	var spinners sync.WaitGroup
+	for range 48 {
+		spinners.Go(func() {
+			for !stop.Load() {
+				continue
+			}
+		})
+	}
+	admitted := a.Take(harness.Key, 3)
+	stop.Store(true)
+	spinners.Wait()
+
+	assert.Equal(t, 3, admitted)
+	assert.Zero(t, a.Stats().SyncErrors)
+}

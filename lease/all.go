@@ -3,10 +3,10 @@ package lease
 import (
 	"context"
 	"errors"
-	"math"
+	"fmt"
 	"reflect"
+	"time"
 
-	"github.com/tokenlease/tokenlease/internal/transport"
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
@@ -24,25 +24,17 @@ func (c Check) count() int {
 	return c.N
 }
 
-// part is a check on its way through AllowAll.
-type part struct {
-	Check
-	call    *call // nil until the check is started
-	outcome outcome
-	result  result
-}
-
-// AllowAll takes the tokens of every check, or of none. It returns the decision
-// of the limit that refused, or else that of the limit with the least remaining.
-// With no checks it admits.
+// AllowAll takes the tokens of every check, or of none. A refusal is the decision of
+// the limit with the longest wait. An admission is that of the limit with the least
+// remaining. With no checks it admits.
+//
+// Two limiters with one name share their buckets, so checking the same key of both is an error.
 //
 // Hot checks stay off the network. Cold checks on one store share a round trip
 // per shard; if there are several, each costs a second sync in the background.
 func AllowAll(ctx context.Context, checks ...Check) (Decision, error) {
-	for _, check := range checks {
-		if check.Limiter == nil {
-			return Decision{}, errors.New("invalid check: its limiter is nil")
-		}
+	if err := validate(checks); err != nil {
+		return Decision{}, err
 	}
 	if len(checks) == 1 {
 		return checks[0].Limiter.AllowN(ctx, checks[0].Key, checks[0].count())
@@ -50,174 +42,97 @@ func AllowAll(ctx context.Context, checks ...Check) (Decision, error) {
 	if d, ok := allowHot(ctx, checks); ok {
 		return d, nil
 	}
-	return allowPinned(ctx, checks)
+	return allowByClaims(ctx, checks)
 }
 
-// fewChecks fit on the stack.
-const fewChecks = 8
-
-// allowHot decides from the keys' loans alone, if it can.
-func allowHot(ctx context.Context, checks []Check) (d Decision, ok bool) {
-	if len(checks) == 0 || len(checks) > fewChecks || ctx.Err() != nil {
-		return d, false
-	}
-	var loans [fewChecks]*localcache.Loan
+func validate(checks []Check) error {
 	for i, c := range checks {
-		if loans[i] = c.Limiter.cache.Loan(c.Key); loans[i] == nil || c.N < 0 || !c.Limiter.plain {
-			return d, false
+		if c.Limiter == nil {
+			return errors.New("invalid check: its limiter is nil")
 		}
-	}
-	first := checks[0].Limiter
-	firstNow, taken, decider, least := first.now(), 0, 0, math.Inf(1)
-	for i, c := range checks {
-		loan, now := loans[i], firstNow+first.origin.Sub(c.Limiter.origin)
-		if !loan.Hold() {
-			break
-		}
-		remaining, admitted := loan.Take(now, c.count())
-		if !admitted {
-			least, d.RetryAfter, ok = loan.Refuse(now, c.count())
-			decider = i
-			loan.Release(0)
-			break
-		}
-		if taken++; remaining < least {
-			decider, least = i, remaining
-		}
-	}
-	d.Allowed = taken == len(checks)
-	for i, loan := range loans[:taken] {
-		if d.Allowed {
-			loan.Release(0)
-		} else {
-			loan.Release(checks[i].count())
-		}
-	}
-	checks[decider].Limiter.describe(&d, loans[decider].Limit(), least, loans[decider].Paused())
-	return d, d.Allowed || ok
-}
-
-func allowPinned(ctx context.Context, checks []Check) (Decision, error) {
-	parts := make([]part, 0, len(checks))
-	for _, check := range checks {
-		if !check.Limiter.shadow {
-			parts = append(parts, part{Check: check})
-		}
-	}
-	refused := pinAll(ctx, parts)
-	if refused == nil {
-		refused = takeShares(parts)
-	}
-	for i := range parts {
-		parts[i].unpin(refused == nil)
-	}
-	if refused != nil {
-		return refused.Limiter.conclude(refused.Key, refused.outcome.remote, refused.result)
-	}
-
-	tightest := Decision{Allowed: true, Reason: WithinLimit, Limit: Unlimited}
-	for _, p := range parts {
-		d, _ := p.Limiter.conclude(p.Key, p.outcome.remote, p.result)
-		if tightest.Limit.unlimited() || !d.Limit.unlimited() && d.Remaining < tightest.Remaining {
-			tightest = d
-		}
-	}
-	// A shadow limit sees what it would have: the requests that the others admit.
-	for _, check := range checks {
-		if check.Limiter.shadow {
-			_, _ = check.Limiter.AllowN(ctx, check.Key, check.count())
-		}
-	}
-	return tightest, nil
-}
-
-// pinAll sets aside the tokens of each part, and returns the first that is refused.
-func pinAll(ctx context.Context, parts []part) *part {
-	var cold []int
-	for i := range parts {
-		p := &parts[i]
-		p.start(ctx, localcache.PinLocal)
-		if p.await(ctx); errors.Is(p.outcome.err, localcache.ErrNotLocal) {
-			cold = append(cold, i)
-		} else if !p.judge() {
-			return p
-		}
-	}
-	// A single cold check decides the whole, so the store can spend its tokens outright.
-	kind := localcache.Pin
-	if len(cold) == 1 {
-		kind = localcache.Take
-	}
-	var syncs []transport.Sync
-	var via *Limiter
-	for _, i := range cold {
-		p := &parts[i]
-		if via != nil && !sameStore(via, p.Limiter) {
-			via.transport.Send(syncs...)
-			syncs, via = nil, nil
-		}
-		if s := p.start(ctx, kind); s != nil {
-			if syncs = append(syncs, ownedSync{s, p.Limiter}); via == nil {
-				via = p.Limiter
-			}
-		}
-	}
-	if via != nil {
-		via.transport.Send(syncs...)
-	}
-	var refused *part
-	for _, i := range cold {
-		p := &parts[i]
-		if p.await(ctx); !p.judge() && refused == nil {
-			refused = p
-		}
-	}
-	return refused
-}
-
-// sameStore says that one limiter's transport can carry the other's syncs.
-func sameStore(a, b *Limiter) bool {
-	return a == b || a.timeout == b.timeout && reflect.ValueOf(a.store).Comparable() && a.store == b.store
-}
-
-func (p *part) start(ctx context.Context, kind localcache.Kind) *localcache.Sync {
-	if p.call == nil {
-		p.call = p.Limiter.calls.Get().(*call)
-	}
-	s := p.Limiter.start(ctx, p.call, kind, p.Key, p.count())
-	if s != nil && kind == localcache.PinLocal { // a renewal that happened to be due
-		p.Limiter.send(s)
-		return nil
-	}
-	return s
-}
-
-func (p *part) await(ctx context.Context) { p.outcome = p.call.await(ctx) }
-
-// judge reports whether the part would pass. It takes nothing from a local share.
-func (p *part) judge() bool {
-	p.result = p.Limiter.judge(p.outcome, p.count(), localcache.Peek)
-	return p.result.Allowed
-}
-
-// takeShares spends for the parts that FailLocal decides, once all have passed.
-func takeShares(parts []part) *part {
-	for i := range parts {
-		if p := &parts[i]; p.result.Reason == OutageLocal {
-			if p.result = p.Limiter.judge(p.outcome, p.count(), 0); !p.result.Allowed {
-				return p
+		for _, earlier := range checks[:i] {
+			if a, b := earlier.Limiter, c.Limiter; a != b && a.name == b.name && earlier.Key == c.Key && sameBuckets(a.store, b.store) {
+				return fmt.Errorf("invalid checks: two limiters are named %q, so their limits would clash in one bucket; give each its own name", a.name)
 			}
 		}
 	}
 	return nil
 }
 
-func (p *part) unpin(spent bool) {
-	if p.call == nil {
-		return
+// bucketSharer is an optional method of a Store.
+type bucketSharer interface {
+	SharesBuckets(other Store) bool
+}
+
+func sameBuckets(a, b Store) bool {
+	sharer, ok := a.(bucketSharer)
+	return sameStore(a, b) || ok && sharer.SharesBuckets(b)
+}
+
+// sameStore is a == b, which would panic on a type that cannot be compared.
+func sameStore(a, b Store) bool { return reflect.ValueOf(a).Comparable() && a == b }
+
+// tighter says that a decision tells the caller more than another with the same answer:
+// a longer wait, or fewer tokens, or as many with longer to go until the next.
+func tighter(a, b *Decision) bool {
+	switch {
+	case a.Limit.unlimited() || b.Limit.unlimited():
+		return !a.Limit.unlimited()
+	case a.RetryAfter != b.RetryAfter:
+		return a.RetryAfter > b.RetryAfter
+	case a.Remaining != b.Remaining:
+		return a.Remaining < b.Remaining
 	}
-	if p.outcome.verdict.Admitted && p.outcome.entry != nil && p.call.Kind != localcache.Take {
-		p.outcome.entry.Unpin(&p.call.Call, spent)
+	return a.Limit.Rate < b.Limit.Rate
+}
+
+// fewChecks fit on the stack.
+const fewChecks = 8
+
+// allowHot decides from the keys' fast paths alone, if they know every check's answer.
+func allowHot(ctx context.Context, checks []Check) (d Decision, ok bool) {
+	if len(checks) == 0 || len(checks) > fewChecks || ctx.Err() != nil {
+		return d, false
 	}
-	p.Limiter.recycle(p.call)
+	var paths [fewChecks]*localcache.FastPath
+	for i, c := range checks {
+		if paths[i] = c.Limiter.cache.FastPath(c.Key); paths[i] == nil || c.N < 0 || !c.Limiter.plain {
+			return d, false
+		}
+	}
+	var taken [fewChecks]int
+	var decider struct {
+		check      int
+		remaining  float64
+		retryAfter time.Duration // 0 while all are admitted
+	}
+	// The clock is read once, and moved to each limiter's origin.
+	first := checks[0].Limiter
+	firstNow, held := first.now(), 0
+	for ok = true; ok && held < len(checks) && paths[held].Hold(); held++ {
+		c, path := &checks[held], paths[held]
+		now := firstNow + first.origin.Sub(c.Limiter.origin)
+		remaining, admitted := path.Take(now, c.count())
+		var retryAfter time.Duration
+		if admitted {
+			taken[held] = c.count()
+		} else {
+			remaining, retryAfter, ok = path.Refuse(now, c.count())
+		}
+		if held == 0 || retryAfter > decider.retryAfter || retryAfter == decider.retryAfter && remaining < decider.remaining {
+			decider.check, decider.remaining, decider.retryAfter = held, remaining, retryAfter
+		}
+	}
+	ok = ok && held == len(checks)
+	d.Allowed, d.RetryAfter = ok && decider.retryAfter == 0, decider.retryAfter
+	for i, path := range paths[:held] {
+		if d.Allowed {
+			path.Release(0)
+		} else {
+			path.Release(taken[i])
+		}
+	}
+	path := paths[decider.check]
+	checks[decider.check].Limiter.describe(&d, path.Limit(), decider.remaining, path.Paused())
+	return d, ok
 }

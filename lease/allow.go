@@ -26,17 +26,17 @@ func (l *Limiter) AllowN(ctx context.Context, key string, n int) (d Decision, er
 // allow decides in place: copying a Decision costs a tenth of the hot path.
 func (l *Limiter) allow(ctx context.Context, key string, n int, d *Decision) (err error) {
 	for try := 0; n > 0 && ctx.Err() == nil; try++ {
-		loan := l.cache.Loan(key)
-		if loan == nil {
+		fast := l.cache.FastPath(key)
+		if fast == nil {
 			break
 		}
 		now := time.Since(l.origin)
-		remaining, ok := loan.Take(now, n)
+		remaining, ok := fast.Take(now, n)
 		if d.Allowed = ok; !ok {
-			remaining, d.RetryAfter, ok = loan.Refuse(now, n)
+			remaining, d.RetryAfter, ok = fast.Refuse(now, n)
 		}
 		if ok {
-			if l.describe(d, loan.Limit(), remaining, loan.Paused()); l.plain {
+			if l.describe(d, fast.Limit(), remaining, fast.Paused()); l.plain {
 				return nil
 			}
 			return l.report(key, d, nil)
@@ -44,10 +44,10 @@ func (l *Limiter) allow(ctx context.Context, key string, n int, d *Decision) (er
 		if try > 0 {
 			break
 		}
-		l.cache.AwaitLoan(key)
+		l.cache.AwaitStep(key)
 	}
 	o := l.ask(ctx, localcache.Take, key, n)
-	*d, err = l.conclude(key, o.remote, l.judge(o, n, 0))
+	*d, err = l.conclude(key, o.remote, l.judge(key, o, n, 0))
 	return err
 }
 
@@ -57,31 +57,32 @@ func (l *Limiter) Wait(ctx context.Context, key string) error { return l.WaitN(c
 // WaitN blocks until the key's bucket has n tokens, and takes them. Waiters on
 // a node are served first in, first out, and ahead of Allow. If the tokens cannot
 // arrive before ctx's deadline it fails at once, with an error that matches
-// context.DeadlineExceeded.
+// context.DeadlineExceeded. With no deadline, a wait that can never end fails with
+// ErrExceedsBurst.
 func (l *Limiter) WaitN(ctx context.Context, key string, n int) error {
 	if l.shadow {
 		_, err := l.AllowN(ctx, key, n)
 		return err
 	}
 	for try := 0; try < 2 && n > 0 && ctx.Err() == nil; try++ {
-		loan := l.cache.Loan(key)
-		if loan == nil {
+		fast := l.cache.FastPath(key)
+		if fast == nil {
 			break
 		}
-		if remaining, ok := loan.Take(l.now(), n); ok {
+		if remaining, ok := fast.Take(l.now(), n); ok {
 			if !l.plain {
-				l.observer.Decision(key, l.decision(localcache.Verdict{Admitted: true, Limit: loan.Limit(), Remaining: remaining}), nil)
+				l.observer.Decision(key, l.decision(localcache.Verdict{Admitted: true, Limit: fast.Limit(), Remaining: remaining}), nil)
 			}
 			return nil
 		}
-		l.cache.AwaitLoan(key)
+		l.cache.AwaitStep(key)
 	}
 	for {
 		o := l.ask(ctx, localcache.Wait, key, n)
-		// The local share is reserved at most a TTL ahead, so that the wait returns
+		// The fallback is reserved at most a TTL ahead, so that the wait returns
 		// to the store soon after the store does.
 		patience := max(0, l.deadline(ctx)-l.now())
-		r := l.judge(o, n, min(patience, l.ttl))
+		r := l.judge(key, o, n, min(patience, l.ttl))
 		if r.err == nil && r.RetryAfter > patience {
 			r.err = localcache.ErrTooLate
 		} else if r.err == nil && r.RetryAfter > 0 {
@@ -120,8 +121,8 @@ func (l *Limiter) Charge(ctx context.Context, key string, n int) error {
 	return l.settle(ctx, localcache.Charge, key, n)
 }
 
-// Refund returns n tokens, up to the burst. On a hot key it does not wait for
-// the store. A refund that the store does not answer is not sent again.
+// Refund returns n tokens, up to the burst. Like a charge, it is booked even if ctx
+// has ended or the store is away. On a hot key it does not wait for the store.
 func (l *Limiter) Refund(ctx context.Context, key string, n int) error {
 	return l.settle(ctx, localcache.Refund, key, n)
 }
@@ -130,21 +131,18 @@ func (l *Limiter) settle(ctx context.Context, kind localcache.Kind, key string, 
 	if n == 0 { // the estimate was right
 		return nil
 	}
-	if loan := l.cache.Loan(key); loan != nil && n > 0 {
+	if fast := l.cache.FastPath(key); fast != nil && n > 0 {
 		signed := n
 		if kind == localcache.Refund {
 			signed = -n
 		}
-		if loan.Settle(l.now(), signed) {
+		if fast.Settle(l.now(), signed) {
 			return nil
 		}
 	}
 	// The work is done, so the end of its context only ends the wait for the store.
 	err := l.ask(ctx, kind, key, n).err
 	if l.shadow || err != nil && errors.Is(ctx.Err(), err) {
-		return nil
-	}
-	if kind == localcache.Refund && l.policy != FailClosed && errors.Is(err, ErrUnavailable) {
 		return nil
 	}
 	return err

@@ -10,7 +10,6 @@ import (
 // call is a request that has left the hot path. Calls are pooled.
 type call struct {
 	localcache.Call
-	entry    *localcache.Entry // nil if no entry was needed
 	answered chan struct{}
 	notify   func()
 	pending  bool
@@ -26,7 +25,6 @@ func newCall() any {
 type outcome struct {
 	verdict localcache.Verdict
 	err     error
-	entry   *localcache.Entry
 	remote  bool
 }
 
@@ -58,7 +56,7 @@ func (l *Limiter) check(ctx context.Context, kind localcache.Kind, key string, n
 // start begins a call, and returns the sync that it waits for if that is yet to be sent.
 func (l *Limiter) start(ctx context.Context, c *call, kind localcache.Kind, key string, n int) *localcache.Sync {
 	c.Call = localcache.Call{Kind: kind, N: n, Notify: c.notify, Err: l.check(ctx, kind, key, n)}
-	c.entry, c.pending = nil, false
+	c.pending = false
 	if c.Err != nil {
 		return nil
 	}
@@ -69,8 +67,7 @@ func (l *Limiter) start(ctx context.Context, c *call, kind localcache.Kind, key 
 	if kind == localcache.Wait {
 		c.Deadline = l.deadline(ctx)
 	}
-	c.entry = l.cache.Entry(key)
-	s, done := c.entry.Do(&c.Call)
+	s, done := l.cache.Do(key, &c.Call)
 	c.pending = !done
 	return s
 }
@@ -81,13 +78,13 @@ func (c *call) await(ctx context.Context) outcome {
 		select {
 		case <-c.answered:
 		case <-ctx.Done():
-			if c.entry.Cancel(&c.Call) {
+			if c.Cancel() {
 				return outcome{err: ctx.Err(), remote: c.Remote}
 			}
 			<-c.answered
 		}
 	}
-	return outcome{verdict: c.Verdict, err: c.Err, entry: c.entry, remote: c.Remote}
+	return outcome{verdict: c.Verdict, err: c.Err, remote: c.Remote}
 }
 
 func (l *Limiter) ask(ctx context.Context, kind localcache.Kind, key string, n int) outcome {
@@ -101,8 +98,8 @@ func (l *Limiter) ask(ctx context.Context, kind localcache.Kind, key string, n i
 }
 
 func (l *Limiter) recycle(c *call) {
-	if !c.Listed {
-		c.entry = nil
+	if c.Reusable() {
+		c.Call = localcache.Call{} // so that the pool holds on to no key
 		l.calls.Put(c)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
@@ -17,7 +18,8 @@ const MaxKeyLength = 1024
 var (
 	// ErrUnavailable says that the lease ran out and the store did not answer. It wraps the cause.
 	ErrUnavailable = localcache.ErrUnavailable
-	// ErrExceedsBurst says that the call asked for more than the bucket can hold.
+	// ErrExceedsBurst says that the call asked for more than the bucket can hold, or
+	// waited for more than a quota has left.
 	ErrExceedsBurst = localcache.ErrExceedsBurst
 	// ErrClosed says that Close was called.
 	ErrClosed = localcache.ErrClosed
@@ -34,10 +36,10 @@ type Decision struct {
 	// Name is the limiter's, and Limit the one in force for the key.
 	Name  string
 	Limit Limit
-	// Remaining estimates the tokens left in the whole fleet. It is exact for a
-	// key that no node leases.
+	// Remaining is the tokens left, less those in other nodes' leases. It is exact
+	// for a key that no node leases.
 	Remaining int
-	// RetryAfter is how long until a refused call could be admitted.
+	// RetryAfter is how long until a refused call will be admitted, if no other comes first.
 	RetryAfter time.Duration
 	// ResetAfter is how long until the bucket is full, if no more calls come.
 	ResetAfter time.Duration
@@ -76,7 +78,7 @@ func (r Reason) String() string {
 	return reasonNames[r]
 }
 
-func resetAfter(limit localcache.Limit, remaining float64) time.Duration {
+func resetAfter(limit protocol.Limit, remaining float64) time.Duration {
 	missing := float64(limit.Burst) - remaining
 	if missing <= 0 {
 		return 0
@@ -97,7 +99,7 @@ func (l *Limiter) decision(v localcache.Verdict) (d Decision) {
 }
 
 // describe completes a decision whose Allowed is set.
-func (l *Limiter) describe(d *Decision, limit localcache.Limit, remaining float64, paused bool) {
+func (l *Limiter) describe(d *Decision, limit protocol.Limit, remaining float64, paused bool) {
 	switch {
 	case d.Allowed:
 		d.Reason = WithinLimit

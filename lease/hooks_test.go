@@ -175,6 +175,7 @@ func TestAStuckHookMissesTheOldestEventsAndDoesNotHoldClose(t *testing.T) {
 		w.setAway(errors.New("last"))
 		_, err := l.Allow(w.Context(), key)
 		require.Error(w, err)
+		w.setAway(nil)
 		start := w.elapsed()
 		require.NoError(w, l.Close())
 		assert.Equal(w, 500*ms, w.elapsed()-start)

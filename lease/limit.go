@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
@@ -134,23 +135,15 @@ func periodNamed(unit string) time.Duration {
 	return 0
 }
 
-func (l Limit) local() localcache.Limit {
+func (l Limit) local() protocol.Limit {
 	if l.unlimited() {
-		return localcache.Limit{Rate: math.Inf(1)}
+		return protocol.Limit{Rate: math.Inf(1)}
 	}
-	return localcache.Limit{Rate: float64(l.Rate), Burst: l.Burst}
+	return protocol.Limit{Rate: float64(l.Rate), Burst: l.Burst}
 }
 
-// stored is the limit as a store holds it, where all numbers are finite.
-func (l Limit) stored() Limit {
-	if l.unlimited() {
-		return Limit{Rate: MaxTokens, Burst: min(MaxTokens, math.MaxInt)}
-	}
-	return l
-}
-
-// publicLimit undoes local and stored.
-func publicLimit(l localcache.Limit) Limit {
+// publicLimit undoes local. A store, which counts in finite numbers, gives Unlimited as the largest limit.
+func publicLimit(l protocol.Limit) Limit {
 	if l.Rate >= MaxTokens {
 		return Unlimited
 	}

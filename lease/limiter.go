@@ -18,9 +18,13 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/internal/transport"
 	"github.com/tokenlease/tokenlease/localcache"
 )
+
+// firstInstant is where a limiter's clock starts, since a time of 0 means none.
+const firstInstant = time.Nanosecond
 
 // Limiter is one node's view of a limit that applies to each key separately.
 // It is safe for concurrent use. Close it, or its leases are lost until they expire.
@@ -33,7 +37,7 @@ type Limiter struct {
 	config
 
 	store     Store
-	limit     atomic.Pointer[Limit]
+	limit     atomic.Pointer[datedLimit]
 	transport *transport.Transport
 	counters  counters
 	calls     sync.Pool // per limiter, because a channel belongs to its synctest bubble
@@ -64,20 +68,20 @@ func New(store Store, name string, limit Limit, options ...Option) (*Limiter, er
 		return nil, err
 	}
 	l := &Limiter{
-		origin: time.Now().Add(-time.Nanosecond), name: name, config: config, store: store,
+		origin: time.Now().Add(-firstInstant), name: name, config: config, store: store,
 		plain: !config.shadow && config.observer.Decision == nil,
 		wake:  make(chan struct{}, 1), closing: make(chan struct{}), stopped: make(chan struct{}),
 	}
-	l.limit.Store(&limit)
+	l.limit.Store(&datedLimit{limit, firstInstant})
 	l.calls.New = newCall
 	l.hooks, l.badBucketLog = newHooks(name, config.logger, config.observer), newLogThrottle()
 	l.logger, l.observer = l.hooks.logger, l.hooks.observer // so that nothing calls the application's own directly
 	l.transport = l.newTransport()
 	l.cache = localcache.New(localcache.Config{
-		Name: name, LeaseSize: config.leaseSize, TTL: config.ttl, WarmUp: config.warmUp, MaxKeys: config.maxKeys,
+		Name: name, Node: protocol.NewNodeID(rand.Uint64()),
+		LeaseSize: config.leaseSize, TTL: config.ttl, WarmUp: config.warmUp, MaxKeys: config.maxKeys, Timeout: config.timeout,
 		Limit: l.limitOf,
 		Now:   l.now,
-		NewID: func() int64 { return 1 + rand.Int64N(1<<52) },
 		Send:  l.send,
 		Wake:  l.reschedule,
 	})
@@ -91,15 +95,29 @@ func (l *Limiter) Name() string { return l.name }
 
 func (l *Limiter) now() localcache.Time { return time.Since(l.origin) }
 
-func (l *Limiter) limitOf(key string) (localcache.Limit, error) {
+// datedLimit is the limiter's own limit, and when it was set.
+type datedLimit struct {
+	Limit
+	since localcache.Time
+}
+
+// limitOf returns the node's limit for a key, and since when it has been that. The
+// limit function does not say, so its limits count from the limiter's start.
+func (l *Limiter) limitOf(key string) (_ protocol.Limit, since localcache.Time, err error) {
 	if l.limitFunc == nil {
-		return l.limit.Load().local(), nil
+		own := l.limit.Load()
+		return own.local(), own.since, nil
 	}
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("the limit function panicked: %v", value)
+		}
+	}()
 	limit := l.limitFunc(key)
 	if err := limit.Validate(); err != nil {
-		return localcache.Limit{}, fmt.Errorf("the limit function returned an %w", err)
+		return protocol.Limit{}, 0, fmt.Errorf("the limit function returned an %w", err)
 	}
-	return limit.local(), nil
+	return limit.local(), firstInstant, nil
 }
 
 func (l *Limiter) reschedule(localcache.Time) {

@@ -11,8 +11,8 @@ import (
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
-// SetLimit changes this node's limit for all keys. It neither refills nor
-// empties a bucket. Of nodes that disagree the larger limit stands, so a lower
+// SetLimit changes this node's limit for all keys. A raised burst can be spent
+// at once, and a lowered one cuts a bucket down to it. Of nodes that disagree the larger limit stands, so a lower
 // one binds one lease TTL after the last node has adopted it.
 func (l *Limiter) SetLimit(limit Limit) error {
 	if l.closed() {
@@ -21,7 +21,8 @@ func (l *Limiter) SetLimit(limit Limit) error {
 	if err := limit.Validate(); err != nil {
 		return err
 	}
-	if old := l.limit.Swap(&limit); *old != limit {
+	if l.limit.Load().Limit != limit {
+		l.limit.Store(&datedLimit{limit, l.now()})
 		l.logger.Info("rate limit changed", "limiter", l.name, "change", "set limit", "limit", limit.String())
 		l.cache.Reconsider()
 	}
@@ -38,7 +39,7 @@ func (l *Limiter) Override(ctx context.Context, key string, limit Limit, ttl tim
 	if ttl < 0 {
 		return fmt.Errorf("invalid TTL: %v, and must be 0 or more", ttl)
 	}
-	change := Change{Op: OpOverride, Limit: limit.stored(), For: ttl}
+	change := Change{Op: OpOverride, Limit: limit, For: ttl}
 	if ttl == 0 {
 		change.For = Never
 	}
@@ -74,7 +75,7 @@ func (l *Limiter) Inspect(ctx context.Context, key string) (Bucket, error) {
 		return b, err
 	}
 	// No node has named a limit for the key, so its first call finds this one's, full.
-	limit, err := l.limitOf(key)
+	limit, _, err := l.limitOf(key)
 	b.Limit, b.Level = publicLimit(limit), float64(limit.Burst)
 	return b, err
 }
@@ -102,7 +103,7 @@ func keyHash(key string) slog.Attr {
 // refresh brings this node up to date with a change. If it fails, the node
 // learns of the change as the others do.
 func (l *Limiter) refresh(ctx context.Context, key string) {
-	if l.cache.Lookup(key) != nil {
+	if l.cache.Knows(key) {
 		l.ask(ctx, localcache.Refresh, key, 1)
 	}
 }

@@ -111,7 +111,8 @@ func WithOutagePolicy(p OutagePolicy) Option {
 
 // WithLimitFunc gives each key its own limit, in place of the limiter's. An
 // override beats it. It is consulted at each sync, and at least four times a TTL
-// on a busy key, so it must be quick, do no I/O and not call the limiter.
+// on a busy key, so it must be quick, do no I/O and not call the limiter. If
+// it panics, the call gets an error.
 func WithLimitFunc(limitOf func(key string) Limit) Option {
 	return func(c *config) error {
 		if c.limitFunc = limitOf; limitOf == nil {
@@ -122,7 +123,7 @@ func WithLimitFunc(limitOf func(key string) Limit) Option {
 }
 
 // WithWarmUp starts a key that has been idle for d at a third of its rate and
-// burst, and raises the rate evenly to all of it in d.
+// burst, and raises both evenly to all of them in d.
 func WithWarmUp(d time.Duration) Option {
 	return func(c *config) error {
 		c.warmUp = d

@@ -24,7 +24,7 @@ func FailLocal(nodes int) OutagePolicy { return OutagePolicy{mode: OutageLocal, 
 
 // judge turns an outcome into a decision, through the outage policy if the store
 // was away. FailLocal admits a call whose tokens are at most patience away.
-func (l *Limiter) judge(o outcome, n int, patience time.Duration) result {
+func (l *Limiter) judge(key string, o outcome, n int, patience time.Duration) result {
 	if o.err == nil {
 		return result{Decision: l.decision(o.verdict)}
 	}
@@ -36,7 +36,7 @@ func (l *Limiter) judge(o outcome, n int, patience time.Duration) result {
 	case OutageOpen:
 		d.Allowed = true
 	case OutageLocal:
-		d = l.decision(o.entry.TakeShare(l.policy.nodes, n, patience))
+		d = l.decision(l.cache.TakeFallback(key, l.policy.nodes, n, patience))
 	default:
 		d.Reason = Unavailable
 		return result{d, o.err}

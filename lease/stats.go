@@ -22,7 +22,7 @@ type Stats struct {
 	Latency Histogram
 
 	// Tokens that came to the node's pools in grants, that went back, and that
-	// were lost with a lease. What a leased rate yields is not in TokensLeased.
+	// were in a lease when it lapsed. What a leased rate yields is not in TokensLeased.
 	TokensLeased, TokensReturned, TokensLapsed float64
 
 	// Keys is how many the node remembers, and Leases how many of them it leases.

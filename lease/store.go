@@ -13,7 +13,8 @@ import (
 //
 // A Store may also have the method Obstacle(name, key string) error. It is asked
 // when a request times out, must not block, and returns what keeps the key's
-// requests from reaching the server, or nil. That becomes part of the error.
+// requests from reaching the server, or nil. That becomes part of the error. With the
+// method SharesBuckets(other Store) bool, AllowAll finds limiters that clash across stores.
 type Store interface {
 	// Shard names the server that holds a key, without I/O. Each shard has its own
 	// queue and breaker, so that a slow one delays no other.

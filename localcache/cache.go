@@ -3,15 +3,20 @@
 // leases and says when to sync. It also keeps the bounded table of keys.
 //
 // It does no I/O, starts no goroutine and owns no clock. Package lease supplies
-// those, and so does the simulator, in virtual time. Programs use package lease;
-// only the authors of a store need the types Sync, Request and Reply from here.
+// those, and so does the simulator, in virtual time. ARCHITECTURE.md has the map of
+// its files, and the timelines in testdata show the protocol event by event.
+//
+// This package is not a stable API: any release may change it. Programs use package lease.
 package localcache
 
 import (
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/tokenlease/tokenlease/internal/protocol"
 )
 
 // The defaults of a limiter.
@@ -24,18 +29,20 @@ const (
 // Config is a node's settings, and its connections to the world.
 type Config struct {
 	Name      string
+	Node      protocol.NodeID
 	LeaseSize int // 0 for the adaptive lease
 	TTL       time.Duration
 	WarmUp    time.Duration
 	MaxKeys   int
+	// Timeout is how long a sync may take. Whoever sends the syncs enforces it.
+	Timeout time.Duration
 
-	// Limit returns this node's limit for a key. It runs under the key's lock.
-	Limit func(key string) (Limit, error)
+	// Limit returns this node's limit for a key, and a positive time since which it has
+	// been that. It runs under the key's lock.
+	Limit func(key string) (limit protocol.Limit, since Time, err error)
 	// Now returns a positive time that never runs backward.
 	Now func() Time
-	// NewID returns a random number from 1 to 2^52, which Lua holds exactly.
-	NewID func() int64
-	// Send starts a sync, which must end in Finish or Fail.
+	// Send starts a sync, which must end in Finish, Fail or Reject.
 	Send func(*Sync)
 	// Wake asks for a Tick at the given time, or sooner. It must not block.
 	Wake func(at Time)
@@ -43,31 +50,75 @@ type Config struct {
 
 // Cache is all the keys of one limiter on one node. It is safe for concurrent use.
 type Cache struct {
-	busiest atomic.Pointer[Entry]
-	Config
-	table         table
-	schedule      schedule
-	evictedShares evictedShares
-	counters      counters
+	busiest          atomic.Pointer[entry]
+	config           Config
+	timing           timing
+	table            table
+	schedule         schedule
+	evictedFallbacks evictedFallbacks
+	counters         counters
 
-	closed     atomic.Bool
-	debtors    atomic.Int64 // evicted entries that still owe the store
-	inflight   atomic.Int64
-	settled    chan struct{}
-	unreturned atomic.Pointer[error]
+	// lastSeq is the highest number of any sync by an entry that is gone. A new entry
+	// counts on from it, so a key's numbers keep rising however often it is forgotten.
+	lastSeq atomic.Int64
+	// debtors counts the evicted entries that still owe the store.
+	debtors atomic.Int64
+
+	closed atomic.Bool
+	// unfinished counts what Close waits for: syncs in flight, entries with claims, and
+	// one for the cache itself until Close has visited every key.
+	unfinished  atomic.Int64
+	settled     chan struct{}
+	markSettled func()
+	unreturned  atomic.Pointer[error]
 }
 
 // New returns an empty cache.
 func New(config Config) *Cache {
-	c := &Cache{Config: config, settled: make(chan struct{}, 1)}
-	c.table.index, c.table.sweepAt = xsync.NewMap[string, *Entry](), Never
+	c := &Cache{config: config, timing: newTiming(config.TTL), settled: make(chan struct{})}
+	c.table.index, c.table.sweepAt = xsync.NewMap[string, *entry](), Never
 	c.schedule.wake = config.Wake
+	c.markSettled = sync.OnceFunc(func() { close(c.settled) })
+	c.unfinished.Store(1)
 	return c
 }
 
+// Do starts a call. If it is not done at once, its Notify will be called. The caller
+// must send the sync that Do returns, if any: that lets it send several together.
+func (c *Cache) Do(key string, call *Call) (s *Sync, done bool) {
+	s = c.step(key, func(e *entry, now Time, badLimit error) {
+		if call.entry = e; badLimit != nil {
+			e.fail(now, call, badLimit)
+		} else {
+			e.start(now, call)
+		}
+		done, call.pending = call.done, !call.done
+	})
+	return s, done
+}
+
+// step runs a step on the key's entry. If that leaves the index first, it makes another.
+func (c *Cache) step(key string, op func(e *entry, now Time, badLimit error)) *Sync {
+	for {
+		e := c.entry(key)
+		if s, ran := e.step(func(now Time, badLimit error) { op(e, now, badLimit) }); ran {
+			return s
+		}
+	}
+}
+
+func (c *Cache) run(key string, op func(e *entry, now Time, badLimit error)) {
+	if s := c.step(key, op); s != nil {
+		c.config.Send(s)
+	}
+}
+
+// Knows says that the node remembers something of a key.
+func (c *Cache) Knows(key string) bool { return c.lookUp(key) != nil }
+
 // Tick does what is due, and returns when to tick again.
 func (c *Cache) Tick() Time {
-	now := c.Now()
+	now := c.config.Now()
 	sweepAt := c.sweep(now)
 	for {
 		e, next := c.schedule.pop(now)
@@ -85,19 +136,20 @@ func (c *Cache) Reconsider() {
 	}
 }
 
-// Close ends all waits and starts giving back every lease and debt. Each key
-// tries twice. The channel receives when no sync is left in flight.
+// Close ends all waits and starts giving back every lease and debt. A key gives up
+// after two failures in a row. The channel is closed when no sync is left in flight.
 func (c *Cache) Close() <-chan struct{} {
-	c.inflight.Add(1)
-	c.closed.Store(true)
-	for _, e := range append(c.entries(), c.schedule.all()...) {
+	if c.closed.Swap(true) {
+		return c.settled
+	}
+	for _, e := range c.entries() {
 		e.run(func(Time, error) {
-			if e.resumeAt != Never {
-				e.failures, e.resumeAt = min(e.failures, 1), 0
+			if u := e.syncer.unanswered; u != nil && u.retryAt != Never {
+				u.failures, u.retryAt = min(u.failures, 1), 0
 			}
 		})
 	}
-	c.landed()
+	c.finished()
 	return c.settled
 }
 
@@ -109,16 +161,9 @@ func (c *Cache) Unreturned() error {
 	return nil
 }
 
-func (c *Cache) landed() {
-	if c.inflight.Add(-1) == 0 && c.closed.Load() {
-		select {
-		case c.settled <- struct{}{}:
-		default:
-		}
+// finished takes one off the count of what Close waits for.
+func (c *Cache) finished() {
+	if c.unfinished.Add(-1) == 0 {
+		c.markSettled()
 	}
-}
-
-// syncsSaved is how many fewer syncs the node has made than pure Redis would have.
-func (c *Cache) syncsSaved() float64 {
-	return float64(int64(c.counters.calls.Load() - c.counters.syncs.Load()))
 }

@@ -19,7 +19,7 @@ type schedule struct {
 	wake    func(at Time)
 }
 
-func (s *schedule) set(e *Entry, at Time) {
+func (s *schedule) set(e *entry, at Time) {
 	s.mu.Lock()
 	e.slot.at = at
 	if e.slot.index == 0 {
@@ -35,7 +35,7 @@ func (s *schedule) set(e *Entry, at Time) {
 }
 
 // pop returns an entry that is due, or else when the next will be.
-func (s *schedule) pop(now Time) (*Entry, Time) {
+func (s *schedule) pop(now Time) (*entry, Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.entries) == 0 {
@@ -44,16 +44,10 @@ func (s *schedule) pop(now Time) (*Entry, Time) {
 	if at := s.entries[0].slot.at; at > now {
 		return nil, at
 	}
-	return heap.Pop(&s.entries).(*Entry), now
+	return heap.Pop(&s.entries).(*entry), now
 }
 
-func (s *schedule) all() []*Entry {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return append([]*Entry(nil), s.entries...)
-}
-
-type byTime []*Entry
+type byTime []*entry
 
 func (h byTime) Len() int           { return len(h) }
 func (h byTime) Less(i, j int) bool { return h[i].slot.at < h[j].slot.at }
@@ -64,7 +58,7 @@ func (h byTime) Swap(i, j int) {
 }
 
 func (h *byTime) Push(x any) {
-	e := x.(*Entry)
+	e := x.(*entry)
 	*h = append(*h, e)
 	e.slot.index = len(*h)
 }

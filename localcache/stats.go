@@ -1,13 +1,10 @@
 package localcache
 
-import (
-	"math"
-	"sync/atomic"
-)
+import "sync/atomic"
 
 // Stats is a cache's counters and its present holdings.
 type Stats struct {
-	// Admitted and Refused count the decisions of loans only.
+	// Admitted and Refused count the decisions of the fast path only.
 	Admitted, Refused        uint64
 	Evictions                uint64
 	Leased, Returned, Lapsed float64
@@ -20,29 +17,20 @@ type counters struct {
 	leased, returned, lapsed                   atomicFloat
 }
 
-type atomicFloat struct{ bits atomic.Uint64 }
+// syncsSaved is how many fewer syncs the node has made than pure Redis would have.
+func (n *counters) syncsSaved() float64 { return float64(int64(n.calls.Load() - n.syncs.Load())) }
 
-func (f *atomicFloat) load() float64   { return math.Float64frombits(f.bits.Load()) }
-func (f *atomicFloat) store(x float64) { f.bits.Store(math.Float64bits(x)) }
-
-// add only ever raises the value.
-func (f *atomicFloat) add(x float64) {
-	for x > 0 {
-		old := f.bits.Load()
-		if f.bits.CompareAndSwap(old, math.Float64bits(math.Float64frombits(old)+x)) {
-			return
-		}
-	}
-}
-
-// Stats visits every key, to collect what the hot path has decided.
+// Stats visits every key, to collect what the fast path has decided.
 func (c *Cache) Stats() Stats {
 	var s Stats
-	c.table.index.Range(func(_ string, e *Entry) bool {
-		if s.Keys++; e.loan.Load() == nil { // it has always been cold
+	c.table.index.Range(func(_ string, e *entry) bool {
+		if e.evicted.Load() {
 			return true
 		}
-		leaseCap, loss := e.Holding()
+		if s.Keys++; e.fast.Load() == nil { // it has always been cold
+			return true
+		}
+		leaseCap, loss := e.holding()
 		if leaseCap > 0 {
 			s.Leases++
 		}
@@ -56,16 +44,26 @@ func (c *Cache) Stats() Stats {
 	return s
 }
 
-// Holding returns the cap of the key's lease, and the most that a crash now
-// would lose: the cap and a TTL of the rate, as recorded or as asked for by a
-// sync whose reply is unknown.
-func (e *Entry) Holding() (leaseCap, crashLoss float64) {
+// CrashLoss is the most tokens of one key that a crash now would lose.
+func (c *Cache) CrashLoss(key string) (loss float64) {
+	if e := c.lookUp(key); e != nil {
+		_, loss = e.holding()
+	}
+	return loss
+}
+
+// holding returns the cap of the key's lease, and the most that a crash now would
+// lose: the cap and a TTL of the rate, as recorded or as asked for by a sync whose
+// reply is unknown, and the unused tokens that have yet to go back.
+func (e *entry) holding() (leaseCap, crashLoss float64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	now := e.recall()
-	if now >= e.plan.recordedUntil && e.inflight == nil {
-		return 0, 0
+	now, t := e.catchUp(), e.terms
+	if now >= t.recordedUntil && e.syncer.inFlight == nil && e.syncer.unanswered == nil {
+		return 0, e.pool.unused
 	}
-	p := &e.plan
-	return p.cap, max(p.cap, p.askedCap) + max(p.rate, p.askedRate)*e.cache.TTL.Seconds()
+	if now < t.recordedUntil {
+		leaseCap = t.cap
+	}
+	return leaseCap, max(max(t.cap, t.askedCap)+max(t.rate, t.askedRate)*e.cache.timing.ttl.Seconds(), e.pool.unused)
 }

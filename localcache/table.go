@@ -1,39 +1,36 @@
 package localcache
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/puzpuzpuz/xsync/v4"
 )
 
-const (
-	// An entry goes after this many TTLs without a call. One that knows an
-	// override stays longer, for an outage policy to obey.
-	idleTTLs         = 2
-	overrideIdleTTLs = 60
-	// sweepChunk bounds how long a sweep keeps new keys and waiters waiting.
-	sweepChunk = 256
-)
+// sweepChunk bounds how long a sweep keeps new keys and waiters waiting.
+const sweepChunk = 256
 
-// table is the bounded set of keys. Lookups take no lock. Each entry is also in
-// one of two queues, so that eviction finds a cold key without searching.
+// table is the bounded set of keys. Lookups take no lock. Each entry that is not
+// evicted is also in one of two queues, so that eviction finds a cold key without
+// searching. A warm key is one whose eviction would cost round trips.
 type table struct {
-	index *xsync.Map[string, *Entry]
+	index *xsync.Map[string, *entry]
 
 	mu         sync.Mutex
 	cold, warm fifo
 	sweepAt    Time
-	// What is left of the current sweep.
+	// The current sweep has this many entries of each queue left to visit.
 	coldLeft, warmLeft int
 }
 
 type fifo struct {
-	head, tail *Entry
+	head, tail *entry
 	len        int
 }
 
-func (q *fifo) push(e *Entry) {
+func (q *fifo) push(e *entry) {
 	if q.len++; q.tail == nil {
 		q.head = e
 	} else {
@@ -42,7 +39,7 @@ func (q *fifo) push(e *Entry) {
 	q.tail = e
 }
 
-func (q *fifo) pop() *Entry {
+func (q *fifo) pop() *entry {
 	e := q.head
 	if q.head, e.next = e.next, nil; q.head == nil {
 		q.tail = nil
@@ -51,84 +48,91 @@ func (q *fifo) pop() *Entry {
 	return e
 }
 
-// Lookup returns the key's entry, or nil.
-func (c *Cache) Lookup(key string) *Entry {
+func (c *Cache) lookUp(key string) *entry {
 	e, _ := c.table.index.Load(key)
 	return e
 }
 
-// Entry returns the key's entry, making room for a new one if need be.
-func (c *Cache) Entry(key string) *Entry {
-	if e := c.Lookup(key); e != nil {
+// entry returns the key's entry. If that is new or was evicted, it makes room for it.
+func (c *Cache) entry(key string) *entry {
+	if e := c.lookUp(key); e != nil && !e.evicted.Load() {
 		return e
 	}
-	now := c.Now()
-	// The caller's string may be a part of something much larger.
-	e := &Entry{key: strings.Clone(key), cache: c, wakeAt: Never, meter: newMeter(now)}
-	t := &c.table
+	now, t := c.config.Now(), &c.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if other, raced := t.index.LoadOrStore(e.key, e); raced {
-		return other
+	e := c.lookUp(key)
+	if e != nil && !e.evicted.Load() {
+		return e
 	}
-	if t.cold.len+t.warm.len >= c.MaxKeys {
-		c.evict(now)
+	if t.cold.len+t.warm.len >= c.config.MaxKeys {
+		c.makeRoom(now)
+	}
+	if e == nil || !e.readmit() {
+		// The caller's string may be a part of something much larger.
+		e = newEntry(c, strings.Clone(key), now)
+		t.index.Store(e.key, e)
 	}
 	t.cold.push(e)
 	if t.sweepAt == Never {
-		t.sweepAt = now + c.TTL
-		c.Wake(t.sweepAt)
+		t.sweepAt = now + c.timing.sweepEvery
+		c.config.Wake(t.sweepAt)
 	}
 	return e
 }
 
-func (c *Cache) evict(now Time) {
+// readmit undoes an eviction, unless the entry is gone already.
+func (e *entry) readmit() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.evicted.Store(e.gone)
+	return !e.gone
+}
+
+func (c *Cache) makeRoom(now Time) {
 	t := &c.table
 	c.counters.evictions.Add(1)
 	for t.cold.len > 0 {
 		e := t.cold.pop()
-		if warm, _ := e.use(now); !warm {
-			c.retire(e)
+		if warm, _ := e.usage(now); !warm {
+			e.evict()
 			return
 		}
 		t.warm.push(e)
 	}
-	c.retire(t.warm.pop())
+	t.warm.pop().evict()
 }
 
-// use says whether evicting the entry would cost round trips, and whether it has
-// nothing left to remember.
-func (e *Entry) use(now Time) (warm, idle bool) {
+// usage says whether the entry is warm, and whether it has nothing left to remember.
+func (e *entry) usage(now Time) (warm, idle bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	warm = e.pool.cap > 0 || e.plan.fairCap > 0 && now < e.plan.recordedUntil || e.waiters.any() || e.hot(now)
-	life := idleTTLs * e.cache.TTL
-	if now < max(e.view.overrideUntil, e.view.pausedUntil) {
-		life = overrideIdleTTLs * e.cache.TTL
+	t, o := &e.cache.timing, e.observe(now)
+	warm = e.pool.cap > 0 || e.terms.fairCap > 0 && now < e.terms.recordedUntil || e.waiters.any() || o.hot()
+	life := t.forgetAfter
+	if now < max(e.snapshot.overrideUntil(), e.snapshot.pausedUntil()) {
+		life = t.forgetOverrideAfter
 	}
-	busy := e.inflight != nil || e.pool.owed > 0 || e.share != nil && e.share.fullAt(max(now, e.pool.at)) > max(now, e.pool.at)
-	return warm, !warm && !busy && now-max(e.meter.lastCall, e.lentUntil) >= life
+	lastUse := max(e.meter.lastCall, e.fastPathEnd())
+	return warm, !warm && !e.busy() && !e.fallbackInUse(now) && now-lastUse >= life
 }
 
-// retire takes an entry out of the table. Its calls, lease and debt are still
-// seen to, from the schedule.
-func (c *Cache) retire(e *Entry) {
-	c.table.index.Delete(e.key)
+// evict marks an entry that has been taken off its queue. If it has business left, the
+// schedule sees to that, because no sync may be sent under the table's lock.
+func (e *entry) evict() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.retired = true
-	c.busiest.CompareAndSwap(e, nil)
-	now := e.recall()
-	if e.share != nil {
-		c.evictedShares.remember(e.key, e.share.fullAt(now), c.MaxKeys)
-	}
-	if now < e.plan.recordedUntil || e.pool.owed != 0 {
-		e.wakeAt = now
-		c.schedule.set(e, now)
+	e.evicted.Store(true)
+	e.cache.busiest.CompareAndSwap(e, nil)
+	now := e.catchUp()
+	if e.busy() || e.waiters.hasTurns() || e.backgroundDue(now) != Never {
+		e.wakeBy(now)
+	} else {
+		e.leave()
 	}
 }
 
-// sweep retires some idle entries and sorts the rest anew. It returns when to go on.
+// sweep evicts some idle entries and sorts the rest anew. It returns when to go on.
 func (c *Cache) sweep(now Time) Time {
 	t := &c.table
 	t.mu.Lock()
@@ -150,9 +154,9 @@ func (c *Cache) sweep(now Time) Time {
 		}
 		*left--
 		e := from.pop()
-		switch warm, idle := e.use(now); {
+		switch warm, idle := e.usage(now); {
 		case idle:
-			c.retire(e)
+			e.evict()
 		case warm:
 			t.warm.push(e)
 		default:
@@ -160,25 +164,34 @@ func (c *Cache) sweep(now Time) Time {
 		}
 	}
 	switch {
-	case t.coldLeft+t.warmLeft > 0:
+	case t.coldLeft+t.warmLeft > 0: // the sweep goes on at the next tick, which is due at once
 	case t.cold.len+t.warm.len > 0:
-		t.sweepAt = now + c.TTL
+		t.sweepAt = now + c.timing.sweepEvery
 	default:
 		t.sweepAt = Never
 	}
 	return t.sweepAt
 }
 
-// entries lists the table in an order that depends only on the calls made.
-func (c *Cache) entries() []*Entry {
+// entries lists every entry, evicted ones too. The order depends only on the calls
+// made, so that a simulation can be repeated.
+func (c *Cache) entries() []*entry {
 	t := &c.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	all := make([]*Entry, 0, t.cold.len+t.warm.len)
-	for _, e := range []*Entry{t.warm.head, t.cold.head} {
+	all := make([]*entry, 0, t.index.Size())
+	for _, e := range []*entry{t.warm.head, t.cold.head} {
 		for ; e != nil; e = e.next {
 			all = append(all, e)
 		}
 	}
+	queued := len(all)
+	t.index.Range(func(_ string, e *entry) bool {
+		if e.evicted.Load() {
+			all = append(all, e)
+		}
+		return true
+	})
+	slices.SortFunc(all[queued:], func(a, b *entry) int { return cmp.Compare(a.key, b.key) })
 	return all
 }

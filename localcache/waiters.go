@@ -1,224 +1,211 @@
 package localcache
 
 import (
-	"container/list"
-	"context"
 	"fmt"
 	"time"
+
+	"github.com/tokenlease/tokenlease/internal/protocol"
 )
 
-// maxReservations bounds the waiters that one sync names.
-const maxReservations = 128
+// This file serves the calls that wait for their tokens, first in, first out. Tokens
+// reach them from the pool, or as turns: tokens that the store has spent ahead of time,
+// and that may be used from a given instant.
 
-// ErrTooLate answers a Wait whose turn cannot come before its deadline.
-var ErrTooLate = fmt.Errorf("the tokens cannot arrive in time: %w", context.DeadlineExceeded)
+// maxNamedWaiters bounds the waiters that one sync names, and so the script's work.
+const maxNamedWaiters = 128
 
-// waitQueue is a key's waiters, first in, first out. A nil one is empty.
-type waitQueue struct {
-	reserved list.List // their tokens are spent; they sleep until readyAt
-	waiting  list.List // behind them, those that have no tokens yet
-	tokens   float64   // the total of waiting
-	askAt    Time
-}
-
-func (q *waitQueue) any() bool { return q != nil && q.reserved.Len()+q.waiting.Len() > 0 }
-
-func (q *waitQueue) total() float64 {
-	if q == nil {
-		return 0
-	}
-	return q.tokens
-}
-
-func first(l *list.List) *Call {
-	if l.Len() == 0 {
-		return nil
-	}
-	return l.Front().Value.(*Call)
-}
-
-// head is the first waiter that has no tokens yet.
-func (q *waitQueue) head() *Call {
-	if q == nil {
-		return nil
-	}
-	return first(&q.waiting)
-}
-
-func (q *waitQueue) remove(c *Call) {
-	if c.reserved {
-		q.reserved.Remove(c.element)
-		return
-	}
-	if c == q.head() {
-		q.askAt = 0 // the time was named for this waiter
-	}
-	q.waiting.Remove(c.element)
-	q.tokens -= float64(c.N)
-}
-
-// each visits a list's calls in order. The visitor may remove the one it is given.
-func each(l *list.List, visit func(*Call) bool) {
-	for element := l.Front(); element != nil; {
-		c := element.Value.(*Call)
-		element = element.Next()
-		if !visit(c) {
-			return
-		}
-	}
-}
-
-func (e *Entry) enqueue(now Time, c *Call) {
+func (e *entry) startWait(now Time, c *Call) {
 	if !e.waiters.any() && e.pool.take(c.N) {
-		e.answer(now, c, true, nil)
+		e.admit(now, c)
 		return
 	}
-	if err := e.hopeless(now, c, e.waiters.total()); err != nil {
-		e.answer(now, c, false, err)
+	// Whether a wait can never end is left to the store, which knows of refunds.
+	if err := e.hopeless(now, c, e.waiters.shortfall()); err != nil && (c.Deadline != Never || e.exceeds(c.N) != nil) {
+		e.fail(now, c, err)
 		return
 	}
 	if e.waiters == nil {
 		e.waiters = new(waitQueue)
 	}
-	c.since = now
-	c.element = e.waiters.waiting.PushBack(c)
-	e.waiters.tokens += float64(c.N)
+	e.waiters.push(c)
+	e.serveWaiters(now)
 }
 
-// hopeless says why a waiter behind others that want ahead tokens cannot be
-// served in time, even if the whole fleet's tokens went to this node.
-func (e *Entry) hopeless(now Time, c *Call, ahead float64) error {
-	v, p := &e.view, &e.pool
-	if now >= v.staleAt {
+// hopeless says why a waiter cannot be served in time, even if all the fleet's tokens
+// went to this node. Those before it still lack ahead tokens.
+func (e *entry) hopeless(now Time, c *Call, ahead float64) error {
+	s, p := &e.snapshot, &e.pool
+	if now >= s.staleAt || ahead+float64(c.N) <= 0 {
 		return nil
 	}
 	if err := e.exceeds(c.N); err != nil {
 		return err
 	}
-	at := v.notBefore(Never)
-	if v.limit.Burst > 0 {
-		elsewhere := float64(v.limit.Burst) - v.room - e.plan.cap + v.level + (v.limit.Rate-p.rate)*(now-v.sentAt).Seconds()
-		at = v.notBefore(after(now, timeFor(ahead+p.short(float64(c.N))-elsewhere, v.limit.Rate)))
-	} else if at == Never {
-		return fmt.Errorf("%w: the key is blocked", ErrExceedsBurst)
+	ready := Never
+	if s.limit.Burst > 0 {
+		refilled := (s.limit.Rate - p.rate) * (now - s.sentAt).Seconds()
+		elsewhere := s.level + s.conditions.OtherCaps + s.conditions.Withheld + p.claimed + p.unused + refilled
+		ready = after(now, timeFor(ahead+p.short(float64(c.N))-elsewhere, s.limit.Rate))
 	}
-	if at > c.Deadline {
+	endless := ready == Never && s.overrideUntil() == 0 || ready == Never && s.overrideUntil() == Never
+	switch {
+	case endless && s.limit.Burst == 0:
+		return fmt.Errorf("%w: the key is blocked", ErrExceedsBurst)
+	case s.allowFor(ready) > c.Deadline:
 		return ErrTooLate
+	case endless:
+		return fmt.Errorf("%w: %d tokens, and the quota has fewer left", ErrExceedsBurst, c.N)
 	}
 	return nil
 }
 
-func (e *Entry) endWait(now Time, c *Call, err error) {
+func (e *entry) endWait(now Time, c *Call, err error) {
 	e.waiters.remove(c)
-	e.answer(now, c, err == nil, err)
-}
-
-// endWaits ends every wait. A reserved token stays spent: giving it back would mint one.
-func (e *Entry) endWaits(now Time, err error) {
-	if e.waiters.any() {
-		end := func(c *Call) bool { e.endWait(now, c, err); return true }
-		each(&e.waiters.reserved, end)
-		each(&e.waiters.waiting, end)
+	if err == nil {
+		e.admit(now, c)
+	} else {
+		e.fail(now, c, err)
 	}
 }
 
-// serveWaiters admits those whose turn has come, and returns when the next one's will.
-func (e *Entry) serveWaiters(now Time) Time {
+// endWaits ends every wait, and gives up the turns.
+func (e *entry) endWaits(now Time, err error) {
+	for e.waiters.any() {
+		e.endWait(now, e.waiters.first(), err)
+	}
+	e.giveUpTurns()
+}
+
+func (e *entry) giveUpTurns() {
+	for e.waiters.hasTurns() {
+		t := e.waiters.popTurn()
+		e.pool.leaveUnused(float64(t.tokens), t.bookedAt)
+		e.waiters.askAgain()
+	}
+}
+
+// serveWaiters admits those whose tokens have come, and returns when the next one's will.
+func (e *entry) serveWaiters(now Time) Time {
 	q, p := e.waiters, &e.pool
-	if !q.any() {
-		return Never
-	}
-	for c := first(&q.reserved); c != nil; c = first(&q.reserved) {
-		if c.readyAt > now {
-			return c.readyAt
+	for q.hasTurns() {
+		if at := q.turns[0].readyAt; at > now {
+			return at
 		}
-		e.endWait(now, c, nil)
+		e.useTurn(now, q.popTurn())
 	}
-	if e.inflight != nil && len(e.inflight.waiters) > 0 {
-		return Never // the store may be reserving for them
+	if s := e.syncer.inFlight; s != nil && len(s.waiters) > 0 {
+		return Never // the store may be giving them turns
 	}
-	for c := q.head(); c != nil; c = q.head() {
-		if !p.take(c.N) {
-			if float64(c.N) > p.cap-p.pinned {
-				return Never
-			}
+	for q.any() {
+		c := q.first()
+		if p.take(c.N) {
+			e.endWait(now, c, nil)
+		} else if float64(c.N) > p.cap-p.claimed {
+			return Never
+		} else {
 			return after(now, max(time.Microsecond, timeFor(p.short(float64(c.N)), p.rate)))
 		}
-		e.endWait(now, c, nil)
 	}
 	return Never
 }
 
-// waitersDue is when the waiters need a sync: never, while the leased rate serves them.
-func (e *Entry) waitersDue() Time {
-	c := e.waiters.head()
-	if c == nil || e.pool.rate > 0 && float64(c.N) <= e.pool.cap && e.plan.rate >= e.plan.fairRate/2 {
-		return Never
+// useTurn gives a turn to the first waiters. A turn belongs to the node, so one whose
+// waiter has left passes to the next. What nobody can use goes back to the store.
+func (e *entry) useTurn(now Time, t turn) {
+	q := e.waiters
+	for q.any() && q.first().N <= t.tokens && q.first().since <= t.arriveBy {
+		t.tokens -= q.first().N
+		e.endWait(now, q.first(), nil)
 	}
-	return e.waiters.askAt
+	if t.tokens > 0 {
+		e.pool.leaveUnused(float64(t.tokens), t.bookedAt)
+		q.askAgain()
+	}
 }
 
-// boardWaiters names the first waiters in a sync.
-func (e *Entry) boardWaiters(now Time, s *Sync) {
+// waitersDue is when the waiters need a sync. That is never while the leased rate serves
+// them, unless the node is well short of its fair rate.
+func (e *entry) waitersDue() Time {
+	q, p := e.waiters, &e.pool
+	if q.withoutTurn() == 0 || p.rate > 0 && float64(q.first().N) <= p.cap && e.terms.rate >= e.terms.fairRate/2 {
+		return Never
+	}
+	return q.askAt
+}
+
+// boardWaiters names the first waiters that have no turn in a sync.
+func (e *entry) boardWaiters(now Time, s *Sync) {
 	if e.waitersDue() == Never {
 		return
 	}
-	r, head, roundTrip := &s.Request, e.waiters.head(), e.view.at-e.view.sentAt
-	// A node that could have a lease first lets the debt be paid: no lease grows
-	// until it is, and reserving would keep it from ever being.
-	r.Reserve = head.declined || e.plan.fairRate == 0 || float64(head.N) > e.plan.fairCap
-	each(&e.waiters.waiting, func(c *Call) bool {
-		c.Remote, c.Listed = true, true
+	r, roundTrip := &s.Request, e.snapshot.at-e.snapshot.sentAt
+	for c := range e.waiters.turnless() {
+		c.Remote, c.listed = true, true
 		s.waiters = append(s.waiters, c)
-		r.Wait, r.Waited = append(r.Wait, c.N), append(r.Waited, now-c.since)
-		r.Patience = append(r.Patience, max(0, until(now, c.Deadline)-roundTrip))
-		return len(s.waiters) < maxReservations
-	})
+		r.Waiters = append(r.Waiters, protocol.Waiter{N: c.N, Waited: now - c.since, Patience: max(0, until(now, c.Deadline)-roundTrip)})
+		if len(s.waiters) == maxNamedWaiters {
+			break
+		}
+	}
+	// A node that could have a lease first lets the bucket's debt be paid. No lease
+	// grows until it is, and asking for turns would keep it from ever being.
+	first := s.waiters[0]
+	r.Reserve = first.declined || e.terms.fairRate == 0 || float64(first.N) > e.terms.fairCap
 }
 
-// answerWaiters books a reply's reservations, and ends the waits that it shows to be in vain.
-func (e *Entry) answerWaiters(now Time, s *Sync) {
-	q := e.waiters
+// answerWaiters takes in a reply's turns, and ends the waits that it shows to be in
+// vain. before is the limit that the node knew until this reply.
+func (e *entry) answerWaiters(now Time, s *Sync, before protocol.Limit) {
+	q, r := e.waiters, &s.Reply
 	if q == nil {
 		return
 	}
+	if r.Conditions.Pause > 0 || r.Limit.Burst < before.Burst || r.Limit.Rate < before.Rate {
+		e.giveUpTurns() // they were given under terms that no longer hold
+	}
 	for i, c := range s.waiters {
-		switch {
-		case c.done:
-		case i < len(s.Reply.Delays):
-			q.remove(c)
-			c.reserved, c.readyAt = true, now+s.Reply.Delays[i]
-			c.element = q.reserved.PushBack(c)
-		default:
-			c.declined = true
-			if c == q.head() {
-				q.askAt = now + max(s.Reply.Retry, e.cache.TTL/1000)
-			}
+		if i < len(r.Turns) {
+			q.pushTurn(newTurn(c.N, r.Turns[i], s, now))
+			continue
+		}
+		if c.declined = true; i == len(r.Turns) && !c.done {
+			q.askLater(c, now+max(r.Retry, e.cache.timing.fastestPoll))
 		}
 	}
-	var ahead float64
-	each(&q.waiting, func(c *Call) bool {
+	q.draining = r.Conditions.Queued > 0 && len(s.waiters) > 0
+
+	ahead := -q.turnTokens
+	for c := range q.all() {
 		if err := e.hopeless(now, c, ahead); err != nil {
 			e.endWait(now, c, err)
 		} else {
 			ahead += float64(c.N)
 		}
-		return true
-	})
+	}
+}
+
+// newTurn makes a turn that a reply gave with a delay.
+//
+// It must not go to a caller who arrives after the bucket could have been full, since
+// others may then take the whole burst beside it. Without leases that is not before the
+// turn. With them it can be, because they may all go back and refill the bucket faster.
+func newTurn(tokens int, delay time.Duration, s *Sync, now Time) turn {
+	r := &s.Reply
+	couldBeFull := timeFor(r.Room-float64(tokens)+r.Free*delay.Seconds(), r.Limit.Rate)
+	return turn{tokens: tokens, readyAt: now + delay, arriveBy: s.sentAt + min(delay, couldBeFull), bookedAt: r.Now}
 }
 
 // failWaiters ends the waits that depended on a failed sync. Those that the
 // store has answered before sit out one lost reply.
-func (e *Entry) failWaiters(now Time, err error) {
+func (e *entry) failWaiters(now Time, err error) {
 	if e.waitersDue() == Never {
 		return
 	}
-	each(&e.waiters.waiting, func(c *Call) bool {
+	for c := range e.waiters.turnless() {
 		if tooLarge := e.exceeds(c.N); tooLarge != nil {
 			e.endWait(now, c, tooLarge)
-		} else if !c.declined || e.failures > 1 {
+		} else if !c.declined || e.syncer.failures() > 1 {
 			e.endWait(now, c, err)
 		}
-		return true
-	})
+	}
 }

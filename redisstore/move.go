@@ -2,35 +2,37 @@ package redisstore
 
 import (
 	"context"
-	"errors"
+	"crypto/sha256"
+	"encoding/binary"
+	"strconv"
+	"strings"
 
 	"github.com/tokenlease/tokenlease/internal/protocol"
-	"github.com/tokenlease/tokenlease/lease"
-	"github.com/tokenlease/tokenlease/localcache"
 )
 
-// Move merges what the bucket from has used, and its override and pause, into
-// the bucket to, and then deletes from. A missing from is no error.
+// Move adds what the bucket from has used to the bucket to, with its pause, and with
+// its override unless to has one. Then it deletes from. A missing from is no error, and
+// a move that failed half way can be made again.
+//
+// No node should be using from: its leases count as spent.
 func (s *Store) Move(ctx context.Context, name, from, to string) error {
-	b, err := s.Inspect(ctx, name, from)
-	if err != nil || !b.Stored {
+	if from == to {
+		return nil
+	}
+	// The two keys may be on different servers, so no one script call can see both.
+	exported, err := s.operate(ctx, name, from, request{Op: opExport})
+	if err != nil || exported == "" {
 		return err
 	}
-	if b.Overridden {
-		err = s.Apply(ctx, name, to, lease.Change{Op: lease.OpOverride, Limit: b.Limit, For: b.OverrideFor})
-	}
-	if b.PausedFor > 0 {
-		err = errors.Join(err, s.Apply(ctx, name, to, lease.Change{Op: lease.OpPause, For: b.PausedFor}))
-	}
-	if used := float64(b.Limit.Burst) - b.Level; used > 0 {
-		charge := &protocol.Exchange{Request: protocol.Request{
-			Name: name, Key: to, TTL: localcache.DefaultTTL, Owed: used,
-			Limit: protocol.Limit{Rate: float64(b.Limit.Rate), Burst: b.Limit.Burst},
-		}}
-		s.Sync(ctx, []*protocol.Exchange{charge})
-		err = errors.Join(err, charge.Err)
-	}
+	lastWrite, bucket, _ := strings.Cut(exported, " ")
+	seq, err := strconv.ParseInt(lastWrite, 10, 64)
 	if err != nil {
+		return malformed(err)
+	}
+	// The old key signs the import as a node signs a sync, so that it counts once.
+	hash := sha256.Sum256([]byte(from))
+	signer := spellNode(protocol.NewNodeID(binary.BigEndian.Uint64(hash[:])))
+	if _, err := s.operate(ctx, name, to, request{Op: opImport, Bucket: bucket, Node: signer, Seq: seq}); err != nil {
 		return err
 	}
 	return s.client.Del(ctx, s.Key(name, from)).Err()

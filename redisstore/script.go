@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,11 +11,6 @@ import (
 
 	"github.com/tokenlease/tokenlease/lease"
 )
-
-//go:embed sync.lua
-var source string
-
-var digest = redis.NewScript(source).Hash()
 
 // scriptCall is one key's request to the script, and what came of it.
 type scriptCall struct {

@@ -1,7 +1,9 @@
 package redisstore_test
 
 import (
+	"cmp"
 	"math"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 
 type (
 	request = protocol.Request
+	report  = protocol.Report
 	reply   = protocol.Reply
 )
 
@@ -51,17 +54,26 @@ func onEveryStore(t *testing.T, limit protocol.Limit, test func(b *bucket)) {
 	})
 }
 
+// sync sends a request. One that names no node comes from a new one.
 func (b *bucket) sync(r request) reply {
 	b.Helper()
 	r.Name, r.Key, r.TTL = "api", "k", b.ttl
 	if r.Limit == (protocol.Limit{}) {
 		r.Limit = b.limit
 	}
+	if r.Node == 0 {
+		r.Node, r.Seq = newNode(), 1
+	}
 	s := &protocol.Exchange{Request: r}
 	b.store.Sync(b.Context(), []*protocol.Exchange{s})
 	require.NoError(b, s.Err)
 	return s.Reply
 }
+
+var strangers atomic.Uint64
+
+// newNode returns an ID that no test names.
+func newNode() protocol.NodeID { return protocol.NewNodeID(1<<32 + strangers.Add(1)) }
 
 func (b *bucket) take(sizes ...int) int { return b.sync(request{Take: sizes}).Spent }
 
@@ -76,14 +88,32 @@ func (b *bucket) apply(change lease.Change) {
 	require.NoError(b, b.store.Apply(b.Context(), "api", "k", change))
 }
 
-// ask is a node's request for a lease of a size and a rate.
-func ask(id, seq int64, size, rate float64) request {
-	return request{ID: id, Seq: seq, Demand: max(1, rate), WantCap: size, LeastCap: 1, WantRate: rate, Fill: true}
+// from is a request of a node that asks for nothing.
+func from(node uint64, seq int64) request { return request{Node: protocol.NewNodeID(node), Seq: seq} }
+
+// ask is a node's request for a lease of a size and a rate. One with no rate has a fixed size.
+func ask(node uint64, seq int64, size, rate float64) request {
+	r := from(node, seq)
+	r.Wish = protocol.Wish{Demand: max(1, rate), Cost: 1, Cap: size, LeastCap: 1, Rate: rate, Fixed: rate == 0, Fill: true}
+	return r
 }
 
-// after makes a request the one that follows an accepted reply.
+func taking(r request, sizes ...int) request {
+	r.Take = sizes
+	return r
+}
+
+// after gives a request the report of a node that has accepted a reply, and whose pool
+// is full to the cap that it keeps.
 func after(last reply, r request, keep, keptRate, give float64) request {
-	r.Ack, r.Stamp, r.Keep, r.KeptRate, r.Give = r.Seq-1, last.Stamp, keep, keptRate, give
+	r.Report = report{At: last.Now, Stamp: last.Lease.Stamp, Cap: keep, Rate: keptRate, Tokens: keep, Given: give, Admitted: last.Lease.Cap - keep - give}
+	return r
+}
+
+// again is the next try of a request that got no reply.
+func again(r request) request {
+	r.Report.FirstSeq, r.Report.Age = cmp.Or(r.Report.FirstSeq, r.Seq), time.Microsecond
+	r.Seq++
 	return r
 }
 
@@ -99,92 +129,127 @@ func TestColdCallsAreTriedInOrder(t *testing.T) {
 func TestAGrantFillsOnlyWhatIsNotKept(t *testing.T) {
 	onEveryStore(t, quota, func(b *bucket) {
 		first := b.sync(ask(1, 1, 20, 0))
-		assert.Equal(b, [3]float64{20, 20, 80}, [3]float64{first.Cap, first.Granted, first.Level})
+		assert.Equal(b, [3]float64{20, 20, 80}, [3]float64{first.Lease.Cap, first.Lease.Granted, first.Level})
 		second := b.sync(after(first, ask(1, 2, 20, 0), 15, 0, 0))
-		assert.Equal(b, [3]float64{20, 5, 75}, [3]float64{second.Cap, second.Granted, second.Level})
+		assert.Equal(b, [3]float64{20, 5, 75}, [3]float64{second.Lease.Cap, second.Lease.Granted, second.Level})
 	})
 }
 
 func TestTheScriptNeverRecordsLessThanIsKept(t *testing.T) {
-	onEveryStore(t, protocol.Limit{Rate: 0.001, Burst: 100}, func(b *bucket) {
-		first := b.sync(ask(1, 1, 20, 0.0005))
+	onEveryStore(t, protocol.Limit{Rate: 0.1, Burst: 1000}, func(b *bucket) {
+		first := b.sync(ask(1, 1, 20, 0.05))
 		b.ttl = time.Minute
-		b.sync(after(first, ask(1, 2, 5, 0.0001), 20, 0.0005, 0))
+		b.sync(after(first, ask(1, 2, 5, 0.01), 20, 0.05, 0))
 		l := b.inspect().Leases[0]
-		assert.Equal(b, [2]float64{20, 0.0005}, [2]float64{l.Cap, l.Rate})
+		assert.Equal(b, [2]float64{20, 0.05}, [2]float64{l.Cap, l.Rate})
 		assert.Greater(b, l.ExpiresIn, 50*time.Minute, "the expiry is never shortened")
 	})
 }
 
-func TestARepeatGetsTheFirstReplyAndAnOlderSyncIsIgnored(t *testing.T) {
+func TestARepeatedOrOlderSyncChangesNothing(t *testing.T) {
 	onEveryStore(t, quota, func(b *bucket) {
-		r := ask(1, 1, 20, 0)
-		r.Take = []int{3}
-		first := b.sync(r)
-		assert.Equal(b, first, b.sync(r))
-		assert.EqualValues(b, 77, b.inspect().Level)
+		cold := taking(from(2, 1), 2)
+		cold.Report.Owed = 1
+		leasing := taking(ask(1, 1, 20, 0), 3)
+		b.sync(cold)
+		first := b.sync(leasing)
+		assert.Equal(b, []reply{{Repeat: true}, {Repeat: true}}, []reply{b.sync(cold), b.sync(leasing)})
+		assert.EqualValues(b, 74, b.inspect().Level)
 
-		give := after(first, ask(1, 2, 10, 0), 10, 0, 10)
-		second := b.sync(give)
-		b.sync(after(second, ask(1, 3, 20, 0), 0, 0, 0))
-		b.sync(give)
-		assert.EqualValues(b, 67, b.inspect().Level)
-		assert.EqualValues(b, 20, b.inspect().Leases[0].Cap)
+		release := after(first, from(1, 2), 0, 0, 10)
+		b.sync(release)
+		assert.Equal(b, []reply{{Repeat: true}, {Repeat: true}, {Repeat: true}}, []reply{b.sync(release), b.sync(leasing), b.sync(cold)})
+		assert.EqualValues(b, 84, b.inspect().Level)
 	})
 }
 
-func TestALostGrantAndALostGiveBackAreRecovered(t *testing.T) {
+func TestWhatALostReplyGaveIsTakenBackAndItsReportCountsOnce(t *testing.T) {
 	onEveryStore(t, quota, func(b *bucket) {
-		b.sync(ask(1, 1, 20, 0)) // its reply is lost
-		first := b.sync(ask(1, 2, 20, 0))
-		assert.EqualValues(b, 80, first.Level)
+		r := taking(ask(1, 1, 20, 0), 3)
+		r.Report.Owed = 7
+		b.sync(r)
+		first := b.sync(again(r))
+		assert.EqualValues(b, 70, first.Level)
 
-		b.sync(after(first, ask(1, 3, 20, 0), 12, 0, 8)) // and so is this one's
-		release := request{ID: 1, Seq: 4, Ack: 2, Stamp: first.Stamp, Give: 20}
-		assert.EqualValues(b, 100, b.sync(release).Level)
+		r = after(first, ask(1, 3, 20, 0), 12, 0, 8)
+		b.sync(r)
+		r.Wish = protocol.Wish{}
+		assert.EqualValues(b, 78, b.sync(again(r)).Level)
 	})
 }
 
-func TestASyncForAnotherLeaseIsVoid(t *testing.T) {
-	onEveryStore(t, quota, func(b *bucket) {
-		first := b.sync(ask(1, 1, 20, 0))
-		release := after(first, request{ID: 1, Seq: 2}, 0, 0, 15)
-		assert.EqualValues(b, 95, b.sync(release).Level)
-		b.pass(time.Millisecond)
-		ghost := b.sync(ask(1, 1, 20, 0)) // the first sync again, late
-		assert.NotEqual(b, first.Stamp, ghost.Stamp)
-		assert.EqualValues(b, 95, b.sync(release).Level, "the ghost's grant comes back, and the give-back counts once")
-		assert.EqualValues(b, 95, b.sync(release).Level)
-
-		late := b.sync(after(first, ask(1, 3, 20, 0), 20, 0, 0))
-		assert.EqualValues(b, 20, late.Granted, "what it claims to keep is void too")
-	})
-}
-
-func TestAGiveBackIsBoundedByTheCapGivenUp(t *testing.T) {
+func TestAReportWhoseFirstTryNeverArrivedIsBooked(t *testing.T) {
 	onEveryStore(t, quota, func(b *bucket) {
 		b.take(50)
-		first := b.sync(ask(1, 1, 20, 0))
-		assert.EqualValues(b, 35, b.sync(after(first, request{ID: 1, Seq: 2}, 15, 0, 20)).Level)
+		b.pass(time.Millisecond)
+		refund := from(1, 1)
+		refund.Report.Owed = -10
+		assert.EqualValues(b, 60, b.sync(again(refund)).Level)
+		assert.True(b, b.sync(refund).Repeat, "the first try arrives late")
 	})
 }
 
-func TestExtremeNumbersSurviveTheScript(t *testing.T) {
+func TestARefundThatTheBucketMayHaveForgottenIsNotBookedAgain(t *testing.T) {
+	onEveryStore(t, quota, func(b *bucket) {
+		b.take(50)
+		refund := from(1, 2)
+		refund.Report = report{FirstSeq: 1, Age: time.Hour, Owed: -10}
+		assert.EqualValues(b, 50, b.sync(refund).Level)
+	})
+}
+
+func TestReceiptsLastTenMinutes(t *testing.T) {
+	for away, want := range map[time.Duration]float64{599 * time.Second: 99, 601 * time.Second: 89} {
+		b, _ := virtualBucket(t, quota)
+		b.sync(taking(from(1, 1), 10))
+		b.pass(away)
+		b.take(1)
+		assert.Equal(t, want, b.sync(again(from(1, 1))).Level)
+	}
+}
+
+func TestASyncForAnotherLeaseKeepsNothing(t *testing.T) {
+	onEveryStore(t, quota, func(b *bucket) {
+		first := b.sync(ask(1, 1, 20, 0))
+		first.Lease.Stamp--
+		second := b.sync(after(first, ask(1, 2, 20, 0), 20, 0, 0))
+		assert.Equal(b, [2]float64{20, 60}, [2]float64{second.Lease.Granted, second.Level})
+	})
+}
+
+func TestTheLargestAndSmallestNumbersSurviveTheScript(t *testing.T) {
 	const largest = min(lease.MaxTokens, math.MaxInt)
 	for _, limit := range []protocol.Limit{{Rate: 1e-7, Burst: 100_000_000}, {Rate: 1e-300, Burst: largest}, {Rate: 1e9, Burst: largest}} {
 		onEveryStore(t, limit, func(b *bucket) {
 			assert.Equal(b, limit.Burst-1, b.take(limit.Burst-1))
-			assert.Equal(b, limit, b.sync(ask(1<<52, 1, 8, limit.Rate)).Limit)
+			assert.Equal(b, limit, b.sync(ask(1<<42-1, 1, 8, limit.Rate)).Limit)
 			assert.Zero(b, b.take(limit.Burst))
 		})
 	}
 }
 
-func TestAnOverrideOutlastsTheBucketAndLeavesItsLevel(t *testing.T) {
+func TestBadChangesAreErrorsAndUnlimitedAdmitsAll(t *testing.T) {
+	onEveryStore(t, quota, func(b *bucket) {
+		for cause, change := range map[string]lease.Change{
+			`"refill" is unknown`:  {Op: "refill"},
+			`"inspect" is unknown`: {Op: "inspect"},
+			"must last":            {Op: lease.OpPause},
+			"the burst is -1":      {Op: lease.OpOverride, Limit: lease.Limit{Burst: -1}, For: time.Hour},
+		} {
+			assert.ErrorContains(b, b.store.Apply(b.Context(), "api", "k", change), cause)
+		}
+		assert.False(b, b.inspect().Stored)
+		b.apply(lease.Change{Op: lease.OpOverride, Limit: lease.Unlimited, For: time.Hour})
+		assert.Equal(b, lease.Unlimited, b.inspect().Limit)
+		assert.Equal(b, 1_000_000, b.take(1_000_000))
+	})
+}
+
+func TestAnOverrideOutlastsTheBucketAndWhatItAdmitsStaysUsed(t *testing.T) {
 	onEveryStore(t, quota, func(b *bucket) {
 		b.apply(lease.Change{Op: lease.OpOverride, Limit: lease.Limit{Burst: 200}, For: lease.Never})
 		b.pass(10 * time.Millisecond)
-		assert.Equal(b, 170, b.take(170))
+		assert.Equal(b, 70, b.take(201, 70))
 		assert.Equal(b, lease.Never, b.inspect().OverrideFor)
 		b.apply(lease.Change{Op: lease.OpOverride, Limit: lease.Blocked, For: time.Hour})
 		assert.Zero(b, b.take(1))
@@ -195,50 +260,74 @@ func TestAnOverrideOutlastsTheBucketAndLeavesItsLevel(t *testing.T) {
 	})
 }
 
-func TestALapsedLeaseIsSpentAndItsRateReturnsAtItsExpiry(t *testing.T) {
-	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 1000})
-	first := b.sync(ask(1, 1, 100, 60))
-	b.take(900)
+func TestALapsedLeaseIsSpentUntilItsNodeReturnsWhatCannotHaveOverflowed(t *testing.T) {
+	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 10_000})
+	first := b.sync(ask(1, 1, 400, 60))
+	b.take(9600)
 	b.pass(3 * time.Second)
 	assert.InDelta(t, 40+2*100, b.inspect().Level, 1e-6)
-	assert.InDelta(t, 240, b.sync(after(first, request{ID: 1, Seq: 2}, 0, 0, 100)).Level, 1e-6)
+	r := after(first, from(1, 2), 0, 0, 0)
+	r.Report.Unused, r.Report.UnusedAt = 400, first.Now+1e6
+	assert.InDelta(t, 240+400-2*100, b.sync(r).Level, 1e-6)
+	assert.InDelta(t, 440, b.sync(again(r)).Level, 1e-6)
+}
+
+func TestRefillThatOverflowedAnIdlePoolIsNotLost(t *testing.T) {
+	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 10_000})
+	first := b.sync(ask(1, 1, 100, 60))
+	b.take(9900)
+	b.pass(500 * time.Millisecond)
+	release := after(first, from(1, 2), 0, 0, 100)
+	assert.InDelta(t, 100+50, b.sync(release).Level, 1e-6)
+}
+
+func TestCapsTogetherStayWithinTheirBudget(t *testing.T) {
+	for limit, want := range map[protocol.Limit]float64{{Burst: 10_000}: 400, {Rate: 100, Burst: 10_000}: 440, {Burst: 10}: 0} {
+		b, _ := virtualBucket(t, limit)
+		caps := 0.0
+		for node := range uint64(20) {
+			r := ask(node, 1, 5000, 1)
+			caps += b.sync(r).Lease.Cap
+		}
+		assert.Equal(t, want, caps, limit)
+	}
 }
 
 func TestARaisedCapCutsTheLevelAtOnce(t *testing.T) {
-	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 1000})
+	b, _ := virtualBucket(t, protocol.Limit{Rate: 1000, Burst: 1000})
 	r := ask(1, 1, 100, 60)
-	r.Fill = false
+	r.Wish.Fill = false
 	got := b.sync(r)
-	assert.Equal(t, [2]float64{900, 100}, [2]float64{got.Level, got.Granted}, "what has no room goes with the cap")
+	assert.Equal(t, [2]float64{900, 100}, [2]float64{got.Level, got.Lease.Granted}, "what has no room goes with the cap")
 	assert.Zero(t, b.take(901))
 }
 
 func TestALoweredLimitStopsExtensions(t *testing.T) {
-	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 1000})
-	first := b.sync(ask(1, 1, 100, 60))
+	b, _ := virtualBucket(t, protocol.Limit{Rate: 1000, Burst: 1000})
+	first := b.sync(ask(1, 1, 40, 60))
 	b.apply(lease.Change{Op: lease.OpOverride, Limit: lease.PerSecond(10).WithBurst(1000), For: lease.Never})
 	b.pass(400 * time.Millisecond)
-	second := b.sync(after(first, ask(1, 2, 100, 60), 100, 60, 0))
-	assert.Equal(t, 600*time.Millisecond, second.Life)
-	assert.InDelta(t, 9.9, second.FairRate, 1e-9)
-	assert.Equal(t, time.Second, b.sync(after(second, ask(1, 3, 100, 60), 100, second.FairRate, 0)).Life)
+	second := b.sync(after(first, ask(1, 2, 40, 60), 40, 60, 0))
+	assert.Equal(t, 600*time.Millisecond, second.Lease.Life)
+	assert.InDelta(t, 9.9, second.Lease.FairRate, 1e-9)
+	assert.Equal(t, time.Second, b.sync(after(second, ask(1, 3, 40, 60), 40, second.Lease.FairRate, 0)).Lease.Life)
 }
 
 func TestNoLeaseGrowsWhileWaitersCountOnTheRate(t *testing.T) {
-	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 100})
-	b.take(100)
-	forever := []time.Duration{lease.Never, lease.Never}
-	got := b.sync(request{ID: 1, Seq: 1, Wait: []int{10, 10}, Patience: forever, Waited: make([]time.Duration, 2), Reserve: true})
-	assert.Equal(t, []time.Duration{100 * time.Millisecond, 200 * time.Millisecond}, got.Delays)
-	assert.Zero(t, b.sync(ask(2, 1, 20, 50)).Rate)
+	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 1000})
+	b.take(1000)
+	waiter := protocol.Waiter{N: 10, Patience: lease.Never}
+	got := b.sync(request{Waiters: []protocol.Waiter{waiter, waiter}, Reserve: true})
+	assert.Equal(t, []time.Duration{100 * time.Millisecond, 200 * time.Millisecond}, got.Turns)
+	assert.Zero(t, b.sync(ask(2, 1, 20, 50)).Lease.Rate)
 	b.pass(200 * time.Millisecond)
-	assert.Positive(t, b.sync(ask(2, 2, 20, 50)).Rate)
+	assert.Positive(t, b.sync(ask(2, 2, 20, 50)).Lease.Rate)
 }
 
 func TestABackwardClockAddsNothingAndLengthensNothing(t *testing.T) {
-	b, _ := virtualBucket(t, protocol.Limit{Rate: 10, Burst: 100})
+	b, _ := virtualBucket(t, protocol.Limit{Rate: 10, Burst: 1000})
 	b.sync(ask(1, 1, 20, 5))
-	b.take(80)
+	b.take(980)
 	b.pass(-time.Hour)
 	assert.Zero(t, b.take(1))
 	b.pass(2 * time.Second)
@@ -259,7 +348,7 @@ func TestAKeyLivesUntilItWouldBeFullAtItsLargestBurst(t *testing.T) {
 }
 
 func TestAKeyOutlivesItsLeases(t *testing.T) {
-	b, server := virtualBucket(t, protocol.Limit{Rate: 1000, Burst: 100})
+	b, server := virtualBucket(t, protocol.Limit{Rate: 1000, Burst: 1000})
 	b.sync(ask(1, 1, 20, 990))
 	b.pass(time.Second)
 	assert.Equal(t, 1, server.Len())

@@ -7,6 +7,8 @@ package redisstore
 
 import (
 	"context"
+	"reflect"
+	"strings"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -99,6 +101,22 @@ func (s *Store) shard(name, key string) *redis.Client {
 	return shard
 }
 
+// SharesBuckets says that another store is known to hold the same buckets: it has the
+// same prefix, and the same client or a client of the same server and database.
+func (s *Store) SharesBuckets(other lease.Store) bool {
+	o, ok := other.(*Store)
+	if !ok || o.prefix != s.prefix {
+		return false
+	}
+	a, aPlain := s.client.(*redis.Client)
+	b, bPlain := o.client.(*redis.Client)
+	// Sentinel clients all have one stand-in for an address, which has no port.
+	if aPlain && bPlain && strings.Contains(a.Options().Addr, ":") {
+		return a.Options().Addr == b.Options().Addr && a.Options().DB == b.Options().DB
+	}
+	return reflect.ValueOf(s.client).Comparable() && s.client == o.client
+}
+
 // Sync runs the script for each sync's key.
 func (s *Store) Sync(ctx context.Context, syncs []*protocol.Exchange) {
 	calls := make([]scriptCall, len(syncs))
@@ -106,13 +124,14 @@ func (s *Store) Sync(ctx context.Context, syncs []*protocol.Exchange) {
 	for i, sync := range syncs {
 		r := &sync.Request
 		calls[i].key = s.Key(r.Name, r.Key)
-		if i > 0 && sameCold(r, &syncs[i-1].Request) {
+		if i > 0 && encodeAlike(r, &syncs[i-1].Request) {
 			calls[i].request = calls[i-1].request
 		} else {
 			calls[i].request = encodeSync(r)
 		}
-		// A repeat can waste tokens, which is safe, but must not mint a refund twice.
-		once = once || r.Owed < 0
+		// The script knows a repeat by its receipt, which a node of an earlier release can
+		// erase. A repeat then wastes tokens, which is safe, unless it is a refund.
+		once = once || r.Report.Owed < 0
 	}
 	s.run(ctx, calls, once)
 	for i, sync := range syncs {
@@ -124,21 +143,24 @@ func (s *Store) Sync(ctx context.Context, syncs []*protocol.Exchange) {
 
 // Apply changes a bucket for the whole fleet.
 func (s *Store) Apply(ctx context.Context, name, key string, change lease.Change) error {
-	_, err := s.operate(ctx, name, key, change)
+	q, err := changeRequest(change)
+	if err == nil {
+		_, err = s.operate(ctx, name, key, q)
+	}
 	return err
 }
 
 // Inspect reads a bucket.
 func (s *Store) Inspect(ctx context.Context, name, key string) (lease.Bucket, error) {
-	reply, err := s.operate(ctx, name, key, lease.Change{Op: "inspect"})
+	reply, err := s.operate(ctx, name, key, request{Op: opInspect})
 	if err != nil || reply == "" {
 		return lease.Bucket{}, err
 	}
 	return decodeBucket(reply)
 }
 
-func (s *Store) operate(ctx context.Context, name, key string, change lease.Change) (string, error) {
-	calls := []scriptCall{{key: s.Key(name, key), request: encodeChange(change)}}
-	s.run(ctx, calls, change.Op == lease.OpReset)
+func (s *Store) operate(ctx context.Context, name, key string, q request) (string, error) {
+	calls := []scriptCall{{key: s.Key(name, key), request: q.encode()}}
+	s.run(ctx, calls, q.Op == lease.OpReset)
 	return calls[0].reply, calls[0].err
 }

@@ -21,7 +21,7 @@ import (
 func takeOne(t *testing.T, store *redisstore.Store, name string, keys ...string) []*protocol.Exchange {
 	var syncs []*protocol.Exchange
 	for _, key := range keys {
-		syncs = append(syncs, &protocol.Exchange{Request: request{Name: name, Key: key, Limit: quota, TTL: time.Hour, Take: []int{1}}})
+		syncs = append(syncs, &protocol.Exchange{Request: request{Name: name, Key: key, Node: newNode(), Seq: 1, Limit: quota, TTL: time.Hour, Take: []int{1}}})
 	}
 	store.Sync(t.Context(), syncs)
 	return syncs
@@ -94,7 +94,7 @@ func TestASyncReadsAllLeasesOnlyWhenOneMayHaveLapsed(t *testing.T) {
 	redistest.EachReal(t, func(t *testing.T, s *redistest.Server) {
 		client := s.Client(t)
 		b := &bucket{t, redisstore.New(client), protocol.Limit{Rate: 1, Burst: 1_000_000}, time.Hour, time.Sleep}
-		for id := range int64(300) {
+		for id := range uint64(300) {
 			b.sync(ask(1+id, 1, 10, 0))
 		}
 		assert.NotContains(t, client.Info(t.Context(), "commandstats").Val(), "hgetall")

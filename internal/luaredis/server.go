@@ -33,7 +33,7 @@ type Server struct {
 // New returns an empty server that reads the time from now.
 func New(now func() time.Time) *Server {
 	s := &Server{now: now, vm: lua.NewState(), data: keyspace{keys: map[string]*value{}}}
-	s.vm.SetGlobal("redis", s.vm.SetFuncs(s.vm.NewTable(), map[string]lua.LGFunction{"call": s.data.call}))
+	s.vm.SetGlobal("redis", s.vm.SetFuncs(s.vm.NewTable(), map[string]lua.LGFunction{"call": s.data.call, "pcall": s.data.call}))
 	s.vm.SetGlobal("cjson", s.vm.SetFuncs(s.vm.NewTable(), map[string]lua.LGFunction{"decode": decodeJSON}))
 	return s
 }

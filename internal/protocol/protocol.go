@@ -1,4 +1,8 @@
 // Package protocol has the plain messages that a node and a store exchange.
+//
+// There is one kind of exchange, the sync. In it a node reports what has become of
+// the tokens that it holds, passes on the calls that it cannot decide alone, and
+// says what lease it would like. The store answers all three in one reply.
 package protocol
 
 import (
@@ -18,6 +22,10 @@ type Exchange struct {
 	Err     error
 }
 
+// StoreTime is an instant on a bucket's own clock, in microseconds. A node never
+// compares it with its own clock: it only counts on from one that a reply gave it.
+type StoreTime int64
+
 // Limit is a refill rate in tokens a second, and a burst. An infinite rate
 // admits everything.
 type Limit struct {
@@ -25,62 +33,130 @@ type Limit struct {
 	Burst int
 }
 
-// Request is all that a node tells the global bucket in one sync.
+// Request is all that a node tells the store in one sync.
 type Request struct {
 	Name, Key string
-	Limit     Limit
-	TTL       time.Duration
-	WarmUp    time.Duration
+	// Limit is the node's own for the key, and LimitAge how long it has been that.
+	Limit    Limit
+	LimitAge time.Duration
+	TTL      time.Duration
+	WarmUp   time.Duration
 
-	// Take lists the sizes of the calls that block on this sync. With Hold their
-	// tokens come as part of the lease, so that they can still go back.
-	Take []int
-	Hold bool
-	// Owed is what was charged, less what was refunded.
-	Owed float64
+	// Node names the sender, and Seq rises with each of its syncs for the key. A
+	// request with no Node is a probe: it changes nothing, but needs a server that can write.
+	Node NodeID
+	Seq  int64
 
-	// Wait lists the sizes of the first waiters, Patience how long each may
-	// wait, and Waited how long each has. Without Reserve, only tokens that
-	// are there now will do.
-	Wait     []int
-	Patience []time.Duration
-	Waited   []time.Duration
-	Reserve  bool
+	Report Report
 
-	// ID names the lease, and is 0 on a cold key. Seq numbers this sync. Ack and
-	// Stamp come from the last reply that the node accepted.
-	ID, Seq, Ack, Stamp int64
-	// Keep and KeptRate are what the pool obeys until a reply comes. Give is what
-	// left it since the last accepted reply.
-	Keep, KeptRate, Give float64
-	// Demand is in tokens a second. A cap under LeastCap is of no use, and a
-	// WantRate of 0 asks for a plain batch. Fill asks for tokens up to the cap.
-	Demand, WantCap, LeastCap, WantRate float64
-	Fill                                bool
+	// Take lists the sizes of the calls that wait for this sync. With Claim their
+	// tokens come as a part of the lease, so that the node can still give them back.
+	Take  []int
+	Claim bool
+
+	// Waiters are the first of those that have no tokens yet. With Reserve the store
+	// may give them turns in the future; otherwise only tokens that are there will do.
+	Waiters []Waiter
+	Reserve bool
+
+	Wish Wish
 }
 
-// Reply is the global bucket's answer to a Request.
+// NodeID is a random number that names one limiter of one process.
+type NodeID uint64
+
+// NewNodeID makes an ID of 42 random bits, so that among a thousand nodes two match
+// about once in ten million fleets. In hex it has 11 digits and starts with a letter,
+// which lets the script find it in a string of decimal numbers.
+func NewNodeID(random uint64) NodeID { return NodeID(0b11<<42 | random&(1<<42-1)) }
+
+// Report is what has become of a node's tokens since its last report. The node
+// repeats a report unchanged until a reply comes, and the store books it once.
+type Report struct {
+	// FirstSeq is the first sync that carried the report, and Age is how long ago
+	// that was sent. Both are zero in that sync itself.
+	FirstSeq int64
+	Age      time.Duration
+	// At is no later than the moment of the report. It is set with Stamp or Unused.
+	At StoreTime
+
+	// Stamp names the node's lease, and is 0 if it has none. Cap and Rate are what the
+	// pool obeys from now on, and Tokens what it holds.
+	Stamp             StoreTime
+	Cap, Rate, Tokens float64
+	// Given left the pool for the store, and Admitted left it for good.
+	Given, Admitted float64
+
+	// Owed is what was charged, less what was refunded.
+	Owed float64
+	// Unused tokens were booked as spent, no earlier than UnusedAt, and nobody got them.
+	Unused   float64
+	UnusedAt StoreTime
+}
+
+// Waiter is a call that waits for N tokens.
+type Waiter struct {
+	N int
+	// Waited is how long it has waited, and Patience how much longer it may.
+	Waited, Patience time.Duration
+}
+
+// Wish is the lease that a node would like. The zero value asks for none.
+type Wish struct {
+	// Demand is in tokens a second, and Cost is the tokens of an average call.
+	Demand, Cost float64
+	// A cap under LeastCap is of no use to the node.
+	Cap, LeastCap, Rate float64
+	// Fixed says that the user chose the lease size. Fill asks for tokens up to the cap.
+	Fixed, Fill bool
+}
+
+// Reply is the store's answer to a Request.
 type Reply struct {
+	// Repeat says that the request had run before, because a client sent it again when
+	// the first reply was lost. Nothing else is set, and the node must sync again.
+	Repeat bool
+	Now    StoreTime
+
 	// Spent is the total of the calls in Take that fitted, tried in order.
 	Spent int
-	// Delays has an entry for each leading waiter whose tokens are reserved. The
-	// rest should ask again after Retry.
-	Delays []time.Duration
-	Retry  time.Duration
+	// Turns has a delay for each of the first Waiters, whose tokens are now spent. The
+	// node should ask again for the rest after Retry.
+	Turns []time.Duration
+	Retry time.Duration
 
-	// Limit is the one in force. The unleased slice holds Level tokens and
-	// refills at Free, up to Room.
+	// Limit is the one in force. The unleased slice holds Level tokens, and refills at
+	// Free tokens a second up to Room.
 	Limit             Limit
 	Level, Free, Room float64
-	// Override and Pause are the time that each has left.
-	Override, Pause time.Duration
-	// Draining says that the bucket is saving up for a waiter.
-	Draining bool
+	Conditions        Conditions
 
-	// Stamp is 0 if no lease is recorded. Life counts from when the node sent.
-	Stamp              int64
+	Lease Lease
+}
+
+// Conditions are what else bears on a bucket. They are all zero on most keys.
+type Conditions struct {
+	// Override, Pause and WarmUp are the time that each has left.
+	Override, Pause, WarmUp time.Duration
+	// Withheld tokens join the level evenly until the warm-up ends.
+	Withheld float64
+	// Queued is the tokens that the bucket is saving up for waiters.
+	Queued float64
+	// Aside is the part of the level that this node must leave for nodes with no lease.
+	Aside float64
+	// OtherLeases counts the leases of other nodes, and OtherCaps is the sum of their
+	// caps. None of them has a rate under Slowest.
+	OtherLeases        int
+	OtherCaps, Slowest float64
+}
+
+// Lease is a node's slice of the bucket, as the store has recorded it.
+type Lease struct {
+	// Stamp is when the lease began, and is 0 if none is recorded.
+	Stamp              StoreTime
 	Cap, Rate, Granted float64
-	Life               time.Duration
+	// Life counts from when the node sent the request.
+	Life time.Duration
 	// FairCap and FairRate are the most that the node should keep next time.
 	FairCap, FairRate float64
 }

@@ -113,12 +113,12 @@ func (f *Fleet) allow(a traffic.Arrival) {
 		})
 		return
 	}
-	if loan := n.cache.Loan(a.Key); loan != nil {
-		if _, ok := loan.Take(n.now(), a.N); ok {
+	if fast := n.cache.FastPath(a.Key); fast != nil {
+		if _, ok := fast.Take(n.now(), a.N); ok {
 			f.decided(a, true)
 			return
 		}
-		if _, _, ok := loan.Refuse(n.now(), a.N); ok {
+		if _, _, ok := fast.Refuse(n.now(), a.N); ok {
 			f.decided(a, false)
 			return
 		}
@@ -145,7 +145,6 @@ type request struct {
 	localcache.Call
 	fleet   *Fleet
 	arrival traffic.Arrival
-	entry   *localcache.Entry
 	// then, if set, takes the answer in the judge's place.
 	then func(*request)
 }
@@ -163,8 +162,7 @@ func (f *Fleet) newRequest(a traffic.Arrival, kind localcache.Kind) *request {
 // start reports whether the request was answered at once.
 func (r *request) start(n *node) bool {
 	r.fleet.pending++
-	r.entry = n.cache.Entry(r.arrival.Key)
-	s, done := r.entry.Do(&r.Call)
+	s, done := n.cache.Do(r.arrival.Key, &r.Call)
 	if s != nil {
 		n.send(s)
 	}

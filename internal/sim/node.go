@@ -18,7 +18,7 @@ var errTimeout = errors.New("no reply in time")
 type node struct {
 	*Fleet
 	cache       *localcache.Cache
-	limit       localcache.Limit
+	limit       protocol.Limit
 	origin      time.Duration // each node's clock has its own
 	tickAt      time.Duration
 	pausedUntil time.Duration
@@ -28,14 +28,14 @@ type node struct {
 
 func (f *Fleet) newNode() *node {
 	n := &node{
-		Fleet: f, limit: localcache.Limit{Rate: float64(f.Limit.Rate), Burst: f.Limit.Burst},
+		Fleet: f, limit: protocol.Limit{Rate: float64(f.Limit.Rate), Burst: f.Limit.Burst},
 		origin: f.now - 1 - f.upTo(time.Hour), tickAt: localcache.Never,
 	}
 	n.cache = localcache.New(localcache.Config{
-		Name: limiterName, LeaseSize: f.LeaseSize, TTL: f.LeaseTTL, WarmUp: f.WarmUp, MaxKeys: f.MaxKeys,
-		Limit: func(string) (localcache.Limit, error) { return n.limit, nil },
+		Name: limiterName, Node: protocol.NewNodeID(f.random.Uint64()), Timeout: f.timeout,
+		LeaseSize: f.LeaseSize, TTL: f.LeaseTTL, WarmUp: f.WarmUp, MaxKeys: f.MaxKeys,
+		Limit: func(string) (protocol.Limit, localcache.Time, error) { return n.limit, 1, nil },
 		Now:   n.now,
-		NewID: func() int64 { return 1 + f.random.Int64N(1<<52) },
 		Send:  n.send,
 		Wake:  n.wake,
 	})
@@ -89,9 +89,8 @@ func (n *node) send(s *localcache.Sync) {
 		}
 		calls := n.result.Calls
 		s.Finish()
-		if e := n.cache.Lookup(s.Request.Key); e != nil && s.Reply.Cap > 0 && calls == n.result.Calls {
-			_, loss := e.Holding()
-			n.result.CrashLoss = max(n.result.CrashLoss, loss)
+		if s.Reply.Lease.Cap > 0 && calls == n.result.Calls {
+			n.result.CrashLoss = max(n.result.CrashLoss, n.cache.CrashLoss(s.Request.Key))
 		}
 	}
 	if n.crashed || n.Faults.touchMessages() {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/tokenlease/tokenlease/internal/oracle"
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/internal/traffic"
 	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/localcache"
@@ -70,7 +71,7 @@ func (s *scenario) start(faults Faults) {
 	s.timeout = s.LeaseTTL / 4
 	s.judge = oracle.NewJudge(float64(s.Limit.Rate), float64(s.Limit.Burst), time.Hour)
 	s.onReply = func(_ *node, sync *localcache.Sync) {
-		if s.overdrawn == nil && sync.Reply.Cap > sync.Request.Keep && sync.Request.Seq%4 == 0 {
+		if s.overdrawn == nil && sync.Reply.Lease.Cap > sync.Request.Report.Cap && sync.Request.Seq%4 == 0 {
 			s.overdrawn = s.checkSlices(sync.Request.Key)
 		}
 	}
@@ -182,7 +183,7 @@ func TestNeverOverWithEveryFeature(t *testing.T) {
 }
 
 // On a sound network a quota is spent to the last token, whatever was leased,
-// evicted, pinned and given back on the way, and then nothing is left on a node.
+// evicted, claimed and given back on the way, and then nothing is left on a node.
 func TestAQuotaIsExact(t *testing.T) {
 	forEachSeed(t, func(s *scenario) error {
 		s.config.Limit.Rate = 0
@@ -227,39 +228,39 @@ func (s *scenario) wait(a traffic.Arrival) {
 	r.Deadline = pick(s.dice, n.now()+patience, localcache.Never)
 	if !r.start(n) {
 		n.awake(s.now+patience, func() {
-			if r.entry.Cancel(&r.Call) {
+			if r.Cancel() {
 				s.pending--
 			}
 		})
 	}
 }
 
-// allowAll pins two checks, and after a while spends both or neither.
+// allowAll claims two checks, and after a while spends both or neither.
 func (s *scenario) allowAll(a traffic.Arrival) {
 	s.runUntil(a.At)
 	n := s.nodes[a.Node]
-	var pins []*request
+	var claims []*request
 	admitted := s.dice.IntN(3) > 0 // a third check, elsewhere
 	hold := pick(s.dice, 0, s.RoundTrip, s.timeout)
 	answered := func(r *request) {
 		admitted = admitted && r.Verdict.Admitted
-		if pins = append(pins, r); len(pins) < 2 {
+		if claims = append(claims, r); len(claims) < 2 {
 			return
 		}
 		if s.Faults == (Faults{}) || s.Faults.PauseEvery > 0 {
-			n.awake(s.now+hold, func() { s.unpin(pins, admitted) })
+			n.awake(s.now+hold, func() { s.resolve(claims, admitted) })
 		} else {
-			s.unpin(pins, admitted)
+			s.resolve(claims, admitted)
 		}
 	}
-	s.call(a, localcache.Pin, answered).start(n)
-	s.call(s.arrival(a.At, a.Node), localcache.Pin, answered).start(n)
+	s.call(a, localcache.Claim, answered).start(n)
+	s.call(s.arrival(a.At, a.Node), localcache.Claim, answered).start(n)
 }
 
-func (s *scenario) unpin(pins []*request, spent bool) {
-	for _, r := range pins {
+func (s *scenario) resolve(claims []*request, spent bool) {
+	for _, r := range claims {
 		if r.Verdict.Admitted {
-			r.entry.Unpin(&r.Call, spent)
+			r.Resolve(spent)
 			s.decided(r.arrival, spent)
 		}
 	}
@@ -282,7 +283,7 @@ func (s *scenario) changeLimit(a traffic.Arrival) {
 	limit := lease.Limit{Rate: s.Limit.Rate * rate.Limit(scale), Burst: int(float64(s.Limit.Burst) * scale)}
 	op := pick(s.dice, "", "", lease.OpOverride, lease.OpClear, lease.OpPause)
 	if n := s.nodes[a.Node]; op == "" {
-		n.limit = localcache.Limit{Rate: float64(limit.Rate), Burst: limit.Burst}
+		n.limit = protocol.Limit{Rate: float64(limit.Rate), Burst: limit.Burst}
 		n.cache.Reconsider()
 	} else if err := s.store.Apply(context.Background(), limiterName, a.Key, lease.Change{Op: op, Limit: limit, For: s.upTo(s.LeaseTTL)}); err != nil {
 		panic(err)

@@ -473,7 +473,5 @@ local replies = {}
 for i, key in ipairs(KEYS) do
   local ok, reply = pcall(run, key, ARGV[i])
   replies[i] = ok and reply or fault .. (type(reply) == 'table' and reply.err or tostring(reply))
-  -- go-redis drops its connection to a demoted primary only if the call itself fails.
-  if not ok and string.find(replies[i], '^%-READONLY') then return redis.error_reply(string.sub(replies[i], 2)) end
 end
 return replies

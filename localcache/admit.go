@@ -1,0 +1,248 @@
+package localcache
+
+import (
+	"fmt"
+	"slices"
+)
+
+// This file decides the calls that miss the fast path: from the pool, from the
+// snapshot, or by queueing them for a sync.
+
+const (
+	// maxQueued bounds the calls that queue for one key's next sync.
+	maxQueued = 1 << 15
+	// After this many refusals from the store with no silence between, a client is
+	// ignoring its advice, and the node refuses it from the snapshot.
+	stubbornRefusals = 16
+)
+
+// admission is an entry's state for the calls that do not wait for tokens.
+type admission struct {
+	queued []*Call // for the next sync
+	claims int32   // admitted, and not yet resolved
+	// refusals counts those that the store gave, up to stubbornRefusals.
+	refusals uint8
+}
+
+// start takes in a new call.
+func (e *entry) start(now Time, c *Call) {
+	c.since = now
+	switch {
+	case e.cache.closed.Load():
+		e.fail(now, c, ErrClosed)
+	case e.unlimited:
+		e.admit(now, c)
+	case int64(c.N) > MaxTokens:
+		e.fail(now, c, fmt.Errorf("%w: %d tokens", ErrExceedsBurst, c.N))
+	case c.Kind.settles():
+		e.settle(now, c)
+	case c.Kind == Refresh:
+		e.queue(now, c)
+	case c.Kind == ClaimLocal:
+		if e.decide(now, c) {
+			e.recordCall(now, c)
+		} else {
+			e.fail(now, c, ErrNotLocal)
+		}
+	case c.Kind == Wait:
+		e.recordCall(now, c)
+		e.startWait(now, c)
+	default:
+		e.recordCall(now, c)
+		if !e.decide(now, c) {
+			e.queue(now, c)
+		}
+	}
+}
+
+// recordCall counts a call. It is no demand for tokens if it could never have any.
+func (e *entry) recordCall(now Time, c *Call) {
+	if c.N <= e.limit().Burst && c.Kind != Forecast {
+		e.record(now, 1, float64(c.N))
+	} else {
+		e.record(now, 1, 0)
+	}
+}
+
+// decide answers a call for tokens, or a Forecast, if the node can do so alone.
+func (e *entry) decide(now Time, c *Call) bool {
+	tooLarge, fresh := e.exceeds(c.N), now < e.snapshot.staleAt
+	switch {
+	case tooLarge != nil && fresh:
+		e.fail(now, c, tooLarge)
+	case tooLarge != nil:
+		return false // an override may allow it
+	case !e.waiters.any() && e.takeFromPool(c):
+		e.admit(now, c)
+	case now < e.refusesUntil(float64(c.N)):
+		e.refuse(now, c)
+	case c.Kind == Forecast && fresh && e.calls.refusals >= stubbornRefusals:
+		e.forecast(now, c)
+	default:
+		return false
+	}
+	return true
+}
+
+func (e *entry) takeFromPool(c *Call) (ok bool) {
+	switch c.Kind {
+	case Take:
+		return e.pool.take(c.N)
+	case Forecast:
+		return e.pool.has(c.N)
+	}
+	c.claim, ok = e.pool.claim(c.N)
+	return ok
+}
+
+// forecast answers a Forecast from the snapshot.
+func (e *entry) forecast(now Time, c *Call) {
+	s := &e.snapshot
+	if s.limit.Burst > 0 && now >= s.pausedUntil() && e.verdict(now).Remaining+epsilon >= float64(c.N) {
+		e.admit(now, c)
+	} else {
+		e.refuse(now, c)
+	}
+}
+
+// refusesUntil is the time before which a call for n that the pool cannot serve is
+// refused without a sync.
+func (e *entry) refusesUntil(n float64) Time {
+	s, t := &e.snapshot, &e.cache.timing
+	if e.cache.config.LeaseSize == 1 {
+		return 0
+	}
+	at := s.askAt(e.pool.short(n)+e.waiters.withoutTurn(), t)
+	// The snapshot knows nothing of later calls and refunds on other nodes. That is
+	// harmless when it refuses one token for a moment. But a longer wait could be far
+	// off, so the store decides those until the client proves stubborn.
+	shut := s.limit.Burst == 0 || s.conditions.Pause > 0
+	if !shut && !s.leased() && (at >= s.staleAt || n > 1) && e.calls.refusals < stubbornRefusals {
+		return 0
+	}
+	if e.pool.rate > 0 && s.quietUntil > s.at {
+		// A pool with a rate asks again in the background when the quiet ends. Its callers
+		// stay off the network while it does.
+		grace := s.quietUntil + reactionTime(e.limit(), t)
+		if sync := e.syncer.inFlight; sync != nil && sync.sentAt <= grace {
+			grace = s.staleAt
+		}
+		at = max(at, min(grace, s.staleAt))
+	}
+	return at
+}
+
+// exceeds says that no wait could admit n under the limit as last known. A
+// blocked key is refused instead: that is what its owner asked for.
+func (e *entry) exceeds(n int) error {
+	if burst := e.limit().Burst; n > burst && burst > 0 {
+		return fmt.Errorf("%w: %d tokens, and the burst is %d", ErrExceedsBurst, n, burst)
+	}
+	return nil
+}
+
+// settle books a Charge or a Refund. Without a lease the caller waits for the sync,
+// so that every node sees the change when the call returns.
+func (e *entry) settle(now Time, c *Call) {
+	e.cache.counters.calls.Add(1)
+	if !e.owes() && e.cache.debtors.Load() >= int64(e.cache.config.MaxKeys) {
+		e.fail(now, c, errBacklog)
+		return
+	}
+	if c.Kind == Charge {
+		e.pool.charge(float64(c.N))
+		e.record(now, 0, float64(c.N))
+	} else if e.pool.refund(float64(c.N)); e.pool.owed < 0 {
+		e.snapshot.quietUntil = 0
+	}
+	if e.pool.cap > 0 || len(e.calls.queued) >= maxQueued {
+		e.admit(now, c)
+	} else {
+		e.queue(now, c)
+	}
+}
+
+func (e *entry) queue(now Time, c *Call) {
+	if len(e.calls.queued) >= maxQueued {
+		e.fail(now, c, errBacklog)
+		return
+	}
+	c.Remote = true
+	e.calls.queued = append(e.calls.queued, c)
+}
+
+// answerCalls answers the calls that went with a sync, and those queued behind them
+// that its reply decides.
+func (e *entry) answerCalls(now Time, s *Sync) {
+	spent := s.Reply.Spent
+	for _, c := range s.calls {
+		switch {
+		case c.Kind.takes() && c.N <= spent: // the same choice, in the same order, as the store made
+			spent -= c.N
+			if c.done {
+				e.pool.leaveUnused(float64(c.N), s.Reply.Now)
+			} else if c.Kind.claims() {
+				c.claim = claim{tokens: float64(c.N), bookedAt: s.Reply.Now}
+			}
+			e.admit(now, c)
+		case c.done:
+		case c.Kind.settles() || c.Kind == Refresh:
+			e.admit(now, c)
+		case e.decide(now, c):
+		default:
+			e.calls.refusals = min(e.calls.refusals+1, stubbornRefusals)
+			if c.Kind == Forecast {
+				e.forecast(now, c)
+			} else {
+				e.refuse(now, c)
+			}
+		}
+	}
+	e.calls.queued = slices.DeleteFunc(e.calls.queued, func(c *Call) bool {
+		return c.done || (c.Kind.takes() || c.Kind == Forecast) && e.decide(now, c)
+	})
+}
+
+// failCalls ends calls that the store did not answer. A charge or a refund succeeds all
+// the same, because it stays in the node's account until the store has it.
+func (e *entry) failCalls(now Time, calls []*Call, err error) {
+	for _, c := range calls {
+		switch {
+		case c.Kind.settles():
+			e.admit(now, c)
+		case c.Kind.takes() && e.exceeds(c.N) != nil:
+			e.fail(now, c, e.exceeds(c.N))
+		default:
+			e.fail(now, c, err)
+		}
+	}
+}
+
+func (e *entry) failQueued(now Time, err error) {
+	e.failCalls(now, e.calls.queued, err)
+	e.calls.queued = nil
+}
+
+func (e *entry) admit(now Time, c *Call) {
+	if c.claim.tokens > 0 {
+		e.calls.claims++
+	}
+	v := e.verdict(now)
+	v.Admitted = true
+	c.answer(v, nil)
+}
+
+func (e *entry) refuse(now Time, c *Call) { c.answer(e.refusal(now, c.N), nil) }
+
+func (e *entry) fail(now Time, c *Call, err error) { c.answer(e.verdict(now), err) }
+
+// answer ends a call, unless its caller has gone.
+func (c *Call) answer(v Verdict, err error) {
+	if c.done {
+		return
+	}
+	c.Verdict, c.Err, c.done = v, err, true
+	if c.pending {
+		c.Notify()
+	}
+}

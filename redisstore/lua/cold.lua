@@ -1,0 +1,38 @@
+-- The cold path: a shortcut for the commonest sync, in which a node takes, charges
+-- or refunds tokens on a key that has no lease, override or other special state.
+-- It stores and answers exactly what the general path would.
+
+local COLD_BUCKET = '^' .. VERSION .. ',([^,]+),(%d+),([^{]*),{},"([^"]*)"(.*)$'
+local clockText = digits(clock)
+
+-- Returns the reply, or nothing if the key needs the general path. The text is
+-- false for a key that does not exist, which means a full bucket.
+local function coldSync(key, text, request)
+  local rate, burst = request.rate, request.burst
+  if not request.limitText then
+    request.limitText, request.ttlText = spellLimit(rate, burst), spellTTL(request.ttl)
+  end
+
+  local level, receipts = burst, ''
+  if text then
+    local levelText, atText, limitText, stored, ttlText = string.match(text, COLD_BUCKET)
+    if limitText ~= request.limitText or ttlText ~= request.ttlText then return end
+    local was, at = tonumber(levelText), tonumber(atText)
+    if not was or at > clock then return end
+    local others, own = takeReceipt(withTime(stored, atText), request.node)
+    if own and request.seq <= own.seq then return REPEAT end
+    level, receipts = min(burst, was + rate * (clock - at) / SECOND), pruneReceipts(others, clock - RECEIPT_LIFE)
+  end
+
+  local owed = request.owed
+  if owed then level = min(burst, level - owed) end
+  local spent = request.take and fitting(level, request.take) or 0
+  level = level - spent
+
+  local life = level < burst and (burst - level) / rate * SECOND or 0
+  if owed and owed < 0 then life = max(life, LATE_MESSAGE) end -- so that the refund's receipt lasts
+  local levelText = digits(level)
+  writeString(key, digits(VERSION) .. ',' .. levelText .. ',' .. clockText .. ',' .. request.limitText
+    .. ',{},"' .. receipts .. newestReceipt(request.node, request.seq, spent) .. '"' .. request.ttlText, life)
+  return digits(spent) .. ' ' .. levelText .. ' ' .. clockText
+end

@@ -1,0 +1,154 @@
+-- Changes of limit: the nodes' own, overrides and resets.
+--
+-- A raised burst can be spent at once, and a lowered one cuts the bucket to it. The
+-- ledger of the limit that was replaced goes on counting if that limit may come back,
+-- so that the key then has what it would have had, less what was admitted meanwhile.
+
+-- The level of a key for which no node has named a limit yet. It is the largest burst.
+local FULL = 1e15
+-- A key remembers this many larger limits. With more, it forgets those in the middle.
+local MAX_LARGER_LIMITS = 3
+
+local function newLedger(rate, burst, level, used)
+  return { rate = rate, burst = burst, level = level, used = used, cut = 0, cutAt = 0 }
+end
+
+-- Returns the ledger of the nodes' own limit.
+local function ownLedger(bucket)
+  return bucket.ledgers[#bucket.ledgers - (bucket.overrideUntil > 0 and 1 or 0)]
+end
+
+-- Opens a ledger for a new limit, going on from another.
+local function derive(bucket, from, rate, burst)
+  local ledger = newLedger(rate, burst, from.level, from.used)
+  ledger.cut, ledger.cutAt = from.cut, from.cutAt
+  if burst == 0 then return ledger end
+  if from.burst == 0 then
+    ledger.level = min(from.level, burst)
+    ledger.used = burst - ledger.level
+  elseif burst >= from.burst then
+    ledger.level = from.level + (burst - from.burst)
+  else
+    local left = from.burst - from.used
+    ledger.used = max(0, burst - left)
+    if left > burst then ledger.cut, ledger.cutAt = from.cut + left - burst, bucket.at end
+  end
+  if rate < from.rate then
+    -- The turns of waiters were debt for under a TTL at the old rate, and must not
+    -- become a long one at the new.
+    ledger.level = max(ledger.level, min(0, ledger.level + usedByTurns(bucket, from)))
+  end
+  return ledger
+end
+
+-- Keeps a ledger from having more than it would if it were derived from another.
+local function boundBy(bucket, ledger, other)
+  local bound = derive(bucket, other, ledger.rate, ledger.burst)
+  ledger.level, ledger.used = min(ledger.level, bound.level), max(ledger.used, bound.used)
+end
+
+-- A warm-up withholds a part of one burst, which means nothing under another.
+local function releaseWithheld(bucket)
+  moveToLevel(bucket, bucket.withheld)
+  bucket.withheld = 0
+end
+
+local function holdsMore(ledger, rate, burst)
+  return ledger.burst > burst or ledger.burst == burst and ledger.rate > rate
+end
+
+local function setOwnLimit(bucket, rate, burst)
+  releaseWithheld(bucket)
+  local ledgers = bucket.ledgers
+  local override = bucket.overrideUntil > 0 and table.remove(ledgers)
+  local from = table.remove(ledgers)
+  -- Every remembered limit that the new one reaches comes back.
+  while #ledgers > 0 and (from.burst == 0 or not holdsMore(ledgers[#ledgers], rate, burst)) do
+    from = table.remove(ledgers)
+  end
+  local own = derive(bucket, from, rate, burst)
+  if from.burst > 0 and holdsMore(from, rate, burst) then
+    ledgers[#ledgers + 1] = from
+    if #ledgers > MAX_LARGER_LIMITS then table.remove(ledgers, 2) end
+  elseif #ledgers > 0 then
+    boundBy(bucket, own, ledgers[#ledgers])
+  end
+  ledgers[#ledgers + 1] = own
+  ledgers[#ledgers + 1] = override or nil
+  reconcile(bucket)
+end
+
+-- Of nodes that disagree, the one with the higher rate wins, and of equal rates the
+-- one with the larger burst.
+local function outranksOwn(bucket, request)
+  local own = ownLedger(bucket)
+  return own.burst == 0 or request.rate > own.rate or request.rate == own.rate and request.burst >= own.burst
+end
+
+-- Takes in the limit that a sync names. A larger limit stands until no node has
+-- named it for that node's TTL.
+local function adoptLimit(bucket, request)
+  if bucket.at < bucket.heldUntil and not outranksOwn(bucket, request) then return end
+  local own = ownLedger(bucket)
+  if own.rate ~= request.rate or own.burst ~= request.burst then
+    setOwnLimit(bucket, request.rate, request.burst)
+    bucket.heldUntil = 0
+  end
+  bucket.heldUntil = max(bucket.heldUntil, bucket.at + request.ttl)
+end
+
+-- Returns a copy of a ledger that is beneath an override, without the debt that the
+-- override made. A generous override thus leaves a key empty, and not locked out.
+-- A quota never refills, so there the debt stays: it is what a later raise starts from.
+local function withoutOverrideDebt(bucket, beneath)
+  local ledger = derive(bucket, beneath, beneath.rate, beneath.burst)
+  local forgiven = min(bucket.overrideSpent, ledger.used - ledger.burst)
+  if ledger.burst > 0 and ledger.rate > 0 and forgiven > 0 then
+    ledger.level, ledger.used = ledger.level + forgiven, ledger.used - forgiven
+    ledger.cut, ledger.cutAt = bucket.exposure, bucket.at
+  end
+  return ledger
+end
+
+local function endOverride(bucket)
+  if bucket.overrideUntil == 0 then return end
+  releaseWithheld(bucket)
+  table.remove(bucket.ledgers)
+  for i, ledger in ipairs(bucket.ledgers) do bucket.ledgers[i] = withoutOverrideDebt(bucket, ledger) end
+  bucket.overrideUntil, bucket.overrideSpent = 0, 0
+  reconcile(bucket)
+end
+
+local function setOverride(bucket, rate, burst, ends)
+  local ledgers, old = bucket.ledgers, inForce(bucket)
+  -- Blocking and Unlimited keep no count that the next override could go on from.
+  if old.burst == 0 or old.burst == FULL then endOverride(bucket) end
+  releaseWithheld(bucket)
+  if bucket.overrideUntil > 0 then
+    ledgers[#ledgers] = derive(bucket, old, rate, burst)
+    if burst > old.burst then boundBy(bucket, inForce(bucket), withoutOverrideDebt(bucket, ownLedger(bucket))) end
+  else
+    -- Beneath a blocked key's ledger is the one that knows what the key has used.
+    local from = inForce(bucket).burst == 0 and ledgers[#ledgers - 1] or inForce(bucket)
+    ledgers[#ledgers + 1] = derive(bucket, from, rate, burst)
+  end
+  bucket.overrideUntil = ends
+  reconcile(bucket)
+end
+
+local function reset(bucket)
+  bucket.withheld, bucket.turnsEnd, bucket.overrideSpent = 0, 0, 0
+  for _, ledger in ipairs(bucket.ledgers) do
+    ledger.level, ledger.used, ledger.cut, ledger.cutAt = FULL, 0, bucket.exposure, bucket.at
+  end
+  reconcile(bucket)
+end
+
+-- Refills the bucket up to a time before which no lease ends.
+local function refill(bucket, to)
+  if bucket.overrideUntil > 0 and bucket.overrideUntil <= to then
+    flow(bucket, max(bucket.at, bucket.overrideUntil))
+    endOverride(bucket)
+  end
+  flow(bucket, to)
+end

@@ -1,0 +1,69 @@
+-- Operators' requests. Each gets the bucket as it is now, and returns its reply.
+
+local function inspect(bucket, leases)
+  local now, ledger, texts = bucket.at, inForce(bucket), {}
+  for i, lease in ipairs(leases or {}) do
+    lease.life = lease.expiry - now
+    texts[i] = '{' .. table.concat(spellMembers({ '"id":"' .. lease.node .. '"' }, { 'cap', 'rate', 'demand', 'life' }, lease), ',') .. '}'
+  end
+  local members = spellMembers({ '"leases":[' .. table.concat(texts, ',') .. ']' }, { 'level', 'rate', 'burst', 'override', 'pause' }, {
+    level = min(ledger.burst, ledger.level), rate = ledger.rate, burst = ledger.burst,
+    override = max(0, bucket.overrideUntil - now), pause = max(0, bucket.pausedUntil - now),
+  })
+  return '{' .. table.concat(members, ',') .. '}'
+end
+
+-- Spells the bucket for a move to another key. Leases cannot follow it, so they count as spent.
+local function export(bucket, leases)
+  for _, lease in ipairs(leases or {}) do writeOff(bucket, lease) end
+  reconcile(bucket)
+  bucket.receipts = ''
+  tidy(bucket)
+  return spellBucket(bucket)
+end
+
+-- Adds what an exported bucket has used to this one, which keeps its own override if it has one.
+local function merge(bucket, other)
+  releaseWithheld(other)
+  local otherOwn, usedHere = ownLedger(other), ownLedger(bucket).used
+  if ownLedger(bucket).burst == 0 and otherOwn.burst > 0 then setOwnLimit(bucket, otherOwn.rate, otherOwn.burst) end
+  spend(bucket, otherOwn.used)
+  if other.overrideUntil > 0 and bucket.overrideUntil == 0 then
+    local override = inForce(other)
+    override.level, override.used = override.level - usedHere - bucket.exposure, override.used + usedHere
+    bucket.ledgers[#bucket.ledgers + 1] = override
+    bucket.overrideUntil = min(FOREVER, other.overrideUntil - other.at + bucket.at)
+  end
+  bucket.pausedUntil = max(bucket.pausedUntil, min(FOREVER, other.pausedUntil - other.at + bucket.at))
+  reconcile(bucket)
+end
+
+local function operate(stored, request)
+  local op = request.op
+  local reading = op == 'inspect' or op == 'export'
+  if reading and stored.kind == 'none' then return '' end
+  local bucket, idle, leases = load(stored, request, reading)
+  if op == 'inspect' then return inspect(bucket, leases) end
+  if op == 'export' then return digits(bucket.at - idle) .. ' ' .. export(bucket, leases) end
+
+  local ends = min(FOREVER, bucket.at + (request.period or 0))
+  if op == 'override' then
+    setOverride(bucket, request.rate, request.burst, ends)
+  elseif op == 'clear' then
+    endOverride(bucket)
+    bucket.pausedUntil = 0
+  elseif op == 'pause' then
+    bucket.pausedUntil = max(bucket.pausedUntil, ends)
+  elseif op == 'reset' then
+    reset(bucket)
+  elseif op == 'import' then
+    -- A move that is cut short is run again, so it leaves a receipt as a sync does.
+    local last = takeRecord(stored, bucket, request.node)
+    if last and last.seq >= request.seq then return '' end
+    local other = parseBucket(request.bucket, 'string')
+    if stored.kind == 'none' then bucket = other else merge(bucket, other) end
+    bucket.receipts = bucket.receipts .. newestReceipt(request.node, request.seq, 0)
+  end
+  save(stored, bucket)
+  return ''
+end

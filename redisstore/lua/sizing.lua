@@ -1,0 +1,113 @@
+-- How much of the bucket each node may lease. This file changes no token count, so it
+-- cannot break the limit. It does keep the promise that no call is refused early, by
+-- bounding what can sit in pools that a caller on another node cannot reach.
+
+-- Leases together take at most this much of the rate. The rest serves nodes that have no lease yet.
+local LEASED_RATE = 0.99
+-- Caps together are advised this much of the burst. The rest collects the refill
+-- while rates move from node to node.
+local LEASED_BURST = 0.7
+-- Caps together never exceed this much of the tokens left, plus this many TTLs of
+-- refill. A call can then be refused only when a central bucket would be within the
+-- promised slack of empty, since the count of `used` lags by 0.7 TTL more.
+local LEASED_OF_LEFT, LEASED_OF_REFILL = 0.04, 0.4
+
+-- On a burst up to this, a client within half of the limit is never refused. Until a
+-- key is shown to go faster, the unleased slice stays large enough to serve such a
+-- client alone: it keeps half of the rate and, to allow for calls that bunch up on
+-- their way here, a little over half of the burst.
+local SMALL_BURST = 256
+local KEPT_RATE, KEPT_BURST = 0.5, 0.55
+-- The pace is judged over this many refills of the burst, or a TTL if that is longer.
+local PACE_REFILLS = 8
+
+-- The demand of nodes with no lease is averaged over this many TTLs.
+local COLD_MEMORY = 4
+
+-- Decides whether a key with a small burst is busy, which frees all of it for leases.
+-- That takes proof that its calls do not fit half of the limit. The nodes' estimates
+-- are no proof, since demand that moves is counted twice for a moment.
+local function notePace(bucket, request, tokens)
+  local rate, burst = usableLimit(bucket)
+  if burst > SMALL_BURST then return end
+  if bucket.at - bucket.paceSince > max(request.ttl, min(FOREVER / 8, PACE_REFILLS * burst / max(rate, EPSILON) * SECOND)) or bucket.paceSince == 0 then
+    bucket.paceSince, bucket.paceTokens = bucket.at, 0
+  else
+    bucket.paceTokens = bucket.paceTokens + tokens
+  end
+  local tooMany = bucket.paceTokens > KEPT_BURST * (burst + rate * (bucket.at - bucket.paceSince) / SECOND)
+  local tooLow = inForce(bucket).level < max((KEPT_BURST - 0.5) * burst, (1 - KEPT_BURST) * burst - 2 * bucket.caps)
+  if bucket.demand + bucket.coldDemand < KEPT_RATE * rate then
+    bucket.busy = 0
+  elseif tooMany or tooLow then
+    bucket.busy = 1
+  end
+end
+
+local function noteColdDemand(bucket, request, idle, asked)
+  local memory = COLD_MEMORY * request.ttl
+  bucket.coldDemand = bucket.coldDemand * math.exp(-min(idle / memory, 100))
+  if not request.demand and bucket.rates > 0 then bucket.coldDemand = bucket.coldDemand + asked * SECOND / memory end
+end
+
+-- Returns the most that all leases together may have as caps and as rates, and the
+-- level below which no tokens are granted. A fixed lease size is the user's choice,
+-- and only the limit bounds it.
+local function leaseBudget(bucket, request)
+  local rate, burst = usableLimit(bucket)
+  if request.fixed then return burst, 0, 0 end
+  local left = max(0, inForce(bucket).level + bucket.caps)
+  local caps = LEASED_OF_LEFT * left + LEASED_OF_REFILL * rate * request.ttl / SECOND
+  -- A rate that yields less than a call in a TTL would save no round trip.
+  if rate * request.ttl / SECOND < (request.cost or 1) then rate = 0 end
+  if burst <= SMALL_BURST and bucket.busy == 0 then
+    return min(caps, (1 - KEPT_BURST) * burst), (1 - KEPT_RATE) * rate, KEPT_BURST * burst
+  end
+  return caps, LEASED_RATE * rate, 0
+end
+
+-- Returns the node's fair cap and rate. Its part is that of the fleet's demand, so that
+-- each node admits the same fraction of its calls. Half of the caps go by head count,
+-- because a light node needs more cap for each call than a heavy one.
+local function fairLease(bucket, request, lease)
+  local rate, burst = usableLimit(bucket)
+  local caps, rates = leaseBudget(bucket, request)
+  local part = lease.demand / (bucket.demand + bucket.coldDemand)
+  local cap = request.fixed and burst / (bucket.leases + 1) or min(caps, LEASED_BURST * burst) * (part + 1 / bucket.leases) / 2
+  -- Whole caps make whole grants, which keeps a quota free of rounding.
+  cap = floor(min(cap, request.wantCap))
+  if cap < request.leastCap then return 0, 0 end
+  local wanted = request.wantRate or 0
+  -- Rate that a pool does not need overflows it. While the unleased slice is far from
+  -- full, a pool gets a little less than its demand, and makes that up from grants.
+  if (burst - bucket.caps - inForce(bucket).level) * SECOND > rate * request.ttl / 2 then
+    local demand = request.demand
+    wanted = min(wanted, max(demand / 8, min(0.9 * demand, demand - cap * SECOND / request.ttl)))
+  end
+  return cap, min(wanted, rates * part)
+end
+
+-- Returns what a lease can be raised to now, which is less than its fair size while
+-- other nodes still hold more than theirs. No node takes over half of the room that is left.
+local function affordableLease(bucket, request, lease, cap, rate)
+  local _, burst = usableLimit(bucket)
+  local caps, rates = leaseBudget(bucket, request)
+  local otherCaps = bucket.caps - lease.cap
+  cap = floor(min(cap, caps - otherCaps, (burst - otherCaps) / 2))
+  cap = max(lease.cap, cap >= request.leastCap and cap or 0)
+  return cap, max(lease.rate, cap > 0 and min(rate, rates - bucket.rates + lease.rate) or 0)
+end
+
+-- Returns the tokens that a node with a lease must leave for those that have none.
+-- With a leased rate that is at least one call, so that a client who was told to come
+-- back is admitted on whichever node it reaches.
+local function setAside(bucket, request, lease)
+  local demand, aside = bucket.coldDemand + bucket.unserved, 0
+  local _, room = unleased(bucket)
+  if demand * request.ttl / SECOND >= 0.01 then
+    local perTTL = usableLimit(bucket) * request.ttl / SECOND
+    aside = perTTL * demand / (bucket.demand + bucket.coldDemand) / 4 + min(1, perTTL / 10)
+  end
+  if lease.rate > 0 then aside = max(aside, ceil(request.cost or 1)) end
+  return floor(min(aside, room / 4))
+end

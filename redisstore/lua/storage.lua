@@ -1,0 +1,175 @@
+-- Reading and writing a bucket, in the format of docs/storage.md.
+--
+-- A `bucket` holds only what is stored, and save writes all of it. What is known
+-- about the Redis key during one call is in `stored`: its name, type and text, and the
+-- lease fields to write and to delete.
+--
+-- During an upgrade, nodes of an earlier release write the same keys. They drop the
+-- fields that they do not know, so each of those has a safe default here.
+
+-- The numbers that a bucket stores by name, where they are not zero.
+local NAMED = {
+  'leases', 'caps', 'rates', 'demand', 'unserved', 'exposure', 'slowest', 'coldDemand', 'scanAt', 'lastExpiry',
+  'heldUntil', 'skew', 'pausedUntil', 'overrideUntil', 'overrideSpent', 'warmAt', 'warm', 'withheld',
+  'drainUntil', 'drainId', 'drainSince', 'drainTokens', 'turnsEnd', 'keepUntil', 'pruneAt',
+  'busy', 'paceSince', 'paceTokens',
+}
+
+-- Spells those of the named numbers that are not zero, as the members of a JSON object.
+local function spellMembers(members, names, numbers)
+  for i = 1, #names do
+    local number = numbers[names[i]]
+    if number and number ~= 0 then members[#members + 1] = '"' .. names[i] .. '":' .. digits(number) end
+  end
+  return members
+end
+
+local function spellList(numbers)
+  local texts = {}
+  for i = 1, #numbers do texts[i] = digits(numbers[i]) end
+  return '[' .. table.concat(texts, ',') .. ']'
+end
+
+local function spellLease(lease)
+  return spellList({
+    lease.seq, lease.stamp, lease.cap, lease.rate, lease.demand, lease.expiry,
+    lease.granted, lease.spent, lease.tokens, lease.syncedAt,
+  })
+end
+
+local function parseLease(node, text)
+  local v = cjson.decode(string.sub(text, 1, (string.find(text, ']', 1, true))))
+  return {
+    node = node, seq = v[1], stamp = v[2], cap = v[3], rate = v[4], demand = v[5], expiry = v[6],
+    granted = max(0, v[7]), spent = v[8] or 0, tokens = v[9] or v[3], syncedAt = v[10] or v[2],
+  }
+end
+
+local function decode(text, kind)
+  local ok, v = pcall(cjson.decode, '[' .. (text or '') .. ']')
+  ok = ok and type(v) == 'table' and type(v[1]) == 'number' and v[2] ~= nil
+  if ok and v[1] > VERSION then
+    error('the bucket has format version ' .. digits(v[1]) .. ', newer than the version ' .. VERSION .. ' that this release reads', 0)
+  elseif not ok or v[1] ~= VERSION or type(v[5]) ~= 'number' or v[3] < 1e9 then
+    error('the key holds foreign data of type ' .. kind .. ', not a bucket', 0)
+  end
+  return v
+end
+
+-- A ledger that is known only by its level has used all that the level lacks.
+local function ledgerAt(bucket, rate, burst, level)
+  local ledger = newLedger(rate, burst, burst > 0 and min(level, burst) or level, 0)
+  ledger.used = max(0, burst - bucket.withheld - ledger.level, usedByTurns(bucket, ledger))
+  return ledger
+end
+
+local function parseLedgers(bucket, extras, level, rate, burst)
+  local ledgers = {}
+  if extras.beneath then
+    for i, v in ipairs(extras.beneath) do
+      ledgers[i] = { rate = v[1], burst = v[2], level = v[3], used = v[4], cut = v[5], cutAt = v[6] }
+    end
+  else
+    if (extras.peak or 0) > burst then ledgers[1] = ledgerAt(bucket, rate, extras.peak, level) end
+    if bucket.overrideUntil > 0 then ledgers[#ledgers + 1] = ledgerAt(bucket, rate, burst, level) end
+  end
+  if bucket.overrideUntil > 0 then rate, burst = extras.overrideRate or 0, extras.overrideBurst or 0 end
+  local current = ledgerAt(bucket, rate, burst, level)
+  current.used, current.cut, current.cutAt = extras.used or current.used, extras.cut or 0, extras.cutAt or 0
+  ledgers[#ledgers + 1] = current
+  return ledgers
+end
+
+-- Returns the bucket as it was at its last write. A missing key is a full bucket.
+local function parseBucket(text, kind, readerTTL)
+  local v = kind == 'none' and { VERSION, FULL, clock, 0, 0 } or decode(text, kind)
+  local extras, bucket = v[6] or {}, { at = v[3] }
+  for i = 1, #NAMED do bucket[NAMED[i]] = extras[NAMED[i]] or 0 end
+  bucket.ledgers = parseLedgers(bucket, extras, v[2], v[4] < 0 and -v[4] / 3600 or v[4], v[5])
+  bucket.receipts = withTime(v[7] or '', digits(bucket.at))
+  if not v[7] then bucket.scanAt = 0 end -- the writer kept no sum of the exposure
+  if bucket.heldUntil == 0 then bucket.heldUntil = bucket.at + (v[8] or not v[7] and readerTTL or DEFAULT_TTL) end
+  -- The bucket's own clock never runs backward, so a step back of Redis's adds no
+  -- token, and lengthens no lease, pause or override.
+  bucket.skew = max(bucket.skew, bucket.at - clock)
+  return bucket
+end
+
+-- Returns how long the key says something that a missing key would not.
+local function lifeOf(bucket, ttl)
+  local refilling = 0
+  for i = 1, #bucket.ledgers - (bucket.overrideUntil > 0 and 1 or 0) do
+    local ledger = bucket.ledgers[i]
+    local missing = ledger.burst - bucket.withheld - ledger.level
+    if ledger.burst > 0 and missing > 0 then refilling = max(refilling, missing / ledger.rate * SECOND) end
+  end
+  local cooled = bucket.warm > 0 and bucket.at + bucket.warm + ttl or 0
+  local quiet = max(bucket.at, bucket.lastExpiry, bucket.pausedUntil, bucket.overrideUntil, bucket.drainUntil, cooled)
+  return max(quiet + refilling, bucket.keepUntil, bucket.turnsEnd) - bucket.at
+end
+
+-- Zeroes what has run out, so that a key becomes a short string again.
+local function tidy(bucket)
+  local now = bucket.at
+  if bucket.leases == 0 then
+    clearLeaseSums(bucket)
+    bucket.slowest, bucket.coldDemand, bucket.scanAt, bucket.lastExpiry = 0, 0, 0, 0
+    bucket.busy, bucket.paceSince, bucket.paceTokens = 0, 0, 0
+  end
+  if bucket.drainUntil <= now then bucket.drainUntil, bucket.drainId, bucket.drainSince, bucket.drainTokens = 0, 0, 0, 0 end
+  for _, name in ipairs({ 'pausedUntil', 'turnsEnd', 'keepUntil', 'pruneAt', 'warmAt' }) do
+    if bucket[name] <= now then bucket[name] = 0 end
+  end
+  for _, ledger in ipairs(bucket.ledgers) do
+    if bucket.leases == 0 then ledger.cut = 0 end
+    if bucket.leases == 0 and bucket.pruneAt == 0 and ledger.cutAt + LATE_MESSAGE <= now then ledger.cutAt = 0 end
+  end
+end
+
+-- Spells the bucket. The node's TTL is nil for an operator's request.
+local function spellBucket(bucket, ttl)
+  local current, own, beneath, peak = inForce(bucket), ownLedger(bucket), {}, 0
+  for i = 1, #bucket.ledgers - 1 do
+    local ledger = bucket.ledgers[i]
+    beneath[i], peak = spellList({ ledger.rate, ledger.burst, ledger.level, ledger.used, ledger.cut, ledger.cutAt }), max(peak, ledger.burst)
+  end
+  -- The usual case is left out: the node that writes has just named the limit.
+  local implied = ttl and bucket.heldUntil == bucket.at + ttl
+  if implied then bucket.heldUntil = 0 end
+  local members = spellMembers({}, NAMED, bucket)
+  spellMembers(members, { 'cut', 'cutAt', 'peak', 'overrideRate', 'overrideBurst' }, {
+    cut = current.cut, cutAt = current.cutAt, peak = peak > own.burst and peak,
+    overrideRate = current ~= own and current.rate, overrideBurst = current ~= own and current.burst,
+  })
+  if bucket.leases > 0 then members[#members + 1] = '"used":' .. digits(current.used) end
+  if #beneath > 0 then members[#members + 1] = '"beneath":[' .. table.concat(beneath, ',') .. ']' end
+  return digits(VERSION) .. ',' .. digits(current.level) .. ',' .. digits(bucket.at) .. ',' .. spellLimit(own.rate, own.burst)
+    .. ',{' .. table.concat(members, ',') .. '},"' .. bucket.receipts .. '"' .. (implied and spellTTL(ttl) or '')
+end
+
+-- A key with leases is a hash, and Redis can turn a string into one only by deleting
+-- it first. While a Cluster slot is migrating, the write after that would fail, and
+-- the bucket would be gone. A missing key of the same slot fails in the same way, so
+-- asking for one tells in advance.
+local function canHoldLeases(stored)
+  if stored.kind ~= 'string' then return true end
+  local answer = redis.pcall('TYPE', stored.key .. '{' .. stored.key .. '}')
+  return not (type(answer) == 'table' and answer.err and string.find(answer.err, 'non local key', 1, true))
+end
+
+local function save(stored, bucket, ttl, leastLife)
+  tidy(bucket)
+  local key, life = stored.key, max(leastLife or 0, lifeOf(bucket, ttl or DEFAULT_TTL))
+  local text = spellBucket(bucket, ttl)
+  if bucket.leases == 0 then return writeString(key, text, life) end
+
+  if stored.kind == 'string' then command('DEL', key) end
+  for node in pairs(stored.ended) do command('HDEL', key, node) end
+  if stored.lease then
+    command('HSET', key, 'bucket', text, stored.lease.node, spellLease(stored.lease))
+  else
+    command('HSET', key, 'bucket', text)
+  end
+  local milliseconds = spellLife(life)
+  if milliseconds then command('PEXPIRE', key, milliseconds) else command('PERSIST', key) end
+end

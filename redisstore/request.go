@@ -1,0 +1,143 @@
+package redisstore
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/tokenlease/tokenlease/internal/protocol"
+	"github.com/tokenlease/tokenlease/lease"
+)
+
+// micros is the script's unit of time.
+type micros int64
+
+func toMicros(d time.Duration) micros { return micros(d / time.Microsecond) }
+
+// request is a request as the script reads it. A missing field means none.
+// Package protocol says what the fields of a sync mean.
+type request struct {
+	// Plain says that the script's cold path can answer it.
+	Plain    bool    `json:"plain,omitempty"`
+	Rate     float64 `json:"rate"`
+	Burst    int     `json:"burst"`
+	LimitAge micros  `json:"limitAge,omitempty"`
+	TTL      micros  `json:"ttl,omitempty"`
+	Warm     micros  `json:"warm,omitempty"`
+	Node     string  `json:"node,omitempty"`
+	Seq      int64   `json:"seq,omitempty"`
+
+	ReportSeq  int64              `json:"reportSeq,omitempty"`
+	ReportAge  micros             `json:"reportAge,omitempty"`
+	ReportedAt protocol.StoreTime `json:"reportedAt,omitempty"`
+	Stamp      protocol.StoreTime `json:"stamp,omitempty"`
+	KeptCap    float64            `json:"keptCap,omitempty"`
+	KeptRate   float64            `json:"keptRate,omitempty"`
+	KeptTokens float64            `json:"keptTokens,omitempty"`
+	Given      float64            `json:"given,omitempty"`
+	Admitted   float64            `json:"admitted,omitempty"`
+	Owed       float64            `json:"owed,omitempty"`
+	Unused     float64            `json:"unused,omitempty"`
+	UnusedAt   protocol.StoreTime `json:"unusedAt,omitempty"`
+
+	Take    []int    `json:"take,omitempty"`
+	Claim   bool     `json:"claim,omitempty"`
+	Wait    []waiter `json:"wait,omitempty"`
+	Reserve bool     `json:"reserve,omitempty"`
+
+	Demand   float64 `json:"demand,omitempty"`
+	Cost     float64 `json:"cost,omitempty"`
+	WantCap  float64 `json:"wantCap,omitempty"`
+	LeastCap float64 `json:"leastCap,omitempty"`
+	WantRate float64 `json:"wantRate,omitempty"`
+	Fixed    bool    `json:"fixed,omitempty"`
+	Fill     bool    `json:"fill,omitempty"`
+
+	// Op makes it an operator's request. Bucket is the text that an import takes in.
+	Op     lease.Op `json:"op,omitempty"`
+	Period micros   `json:"period,omitempty"`
+	Bucket string   `json:"bucket,omitempty"`
+}
+
+type waiter struct {
+	N        int    `json:"n"`
+	Waited   micros `json:"waited"`
+	Patience micros `json:"patience"`
+}
+
+// The script's operations that are not changes.
+const (
+	opInspect lease.Op = "inspect"
+	opExport  lease.Op = "export"
+	opImport  lease.Op = "import"
+)
+
+// encode fails only on a number that is not finite. The script then rejects the
+// empty request for its key alone.
+func (q *request) encode() string {
+	text, _ := json.Marshal(q)
+	return string(text)
+}
+
+func spellNode(id protocol.NodeID) string {
+	if id == 0 {
+		return ""
+	}
+	return strconv.FormatUint(uint64(id), 16)
+}
+
+// plain says that a request only takes, charges or refunds tokens of a cold key.
+func plain(r *protocol.Request) bool {
+	return r.Node != 0 && r.Limit.Burst > 0 && r.WarmUp == 0 && !r.Claim && len(r.Waiters) == 0 &&
+		r.Wish == protocol.Wish{} && r.Report == protocol.Report{Owed: r.Report.Owed}
+}
+
+// encodeAlike says that two requests have the same text, as most in a batch do.
+func encodeAlike(a, b *protocol.Request) bool {
+	return a.Node == b.Node && a.Seq == b.Seq && a.Limit == b.Limit && a.LimitAge == b.LimitAge && a.TTL == b.TTL &&
+		a.Report.Owed == b.Report.Owed && slices.Equal(a.Take, b.Take) && plain(a) && plain(b)
+}
+
+func encodeSync(r *protocol.Request) string {
+	report, wish := &r.Report, &r.Wish
+	q := request{
+		Plain: plain(r), Rate: r.Limit.Rate, Burst: r.Limit.Burst, LimitAge: toMicros(r.LimitAge),
+		TTL: toMicros(r.TTL), Warm: toMicros(r.WarmUp), Node: spellNode(r.Node), Seq: r.Seq,
+
+		ReportSeq: report.FirstSeq, ReportAge: toMicros(report.Age), ReportedAt: report.At,
+		Stamp: report.Stamp, KeptCap: report.Cap, KeptRate: report.Rate, KeptTokens: report.Tokens,
+		Given: report.Given, Admitted: report.Admitted, Owed: report.Owed, Unused: report.Unused, UnusedAt: report.UnusedAt,
+
+		Take: r.Take, Claim: r.Claim, Reserve: r.Reserve,
+
+		Demand: wish.Demand, Cost: wish.Cost, WantCap: wish.Cap, LeastCap: wish.LeastCap, WantRate: wish.Rate,
+		Fixed: wish.Fixed, Fill: wish.Fill,
+	}
+	for _, w := range r.Waiters {
+		q.Wait = append(q.Wait, waiter{N: w.N, Waited: toMicros(w.Waited), Patience: toMicros(w.Patience)})
+	}
+	return q.encode()
+}
+
+// changeRequest checks an operator's change, and turns it into a request.
+func changeRequest(c lease.Change) (request, error) {
+	q := request{Op: c.Op, Period: toMicros(c.For)}
+	switch c.Op {
+	case lease.OpClear, lease.OpReset:
+		return q, nil
+	case lease.OpOverride, lease.OpPause:
+		if c.For <= 0 {
+			return q, fmt.Errorf("invalid change: it lasts %v, and must last more than 0; use lease.Never for no end", c.For)
+		}
+	default:
+		return q, fmt.Errorf("invalid change: the operation %q is unknown", c.Op)
+	}
+	// The script counts in finite numbers, so Unlimited is the largest limit.
+	q.Rate, q.Burst = float64(c.Limit.Rate), c.Limit.Burst
+	if c.Limit.Rate >= lease.Unlimited.Rate {
+		q.Rate, q.Burst = lease.MaxTokens, unlimitedBurst
+	}
+	return q, c.Limit.Validate()
+}

@@ -5,8 +5,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/tokenlease/tokenlease/internal/harness"
 	"github.com/tokenlease/tokenlease/internal/redistest"
@@ -22,16 +24,22 @@ func TestAStarvedProcessIsNotInAnOutage(t *testing.T) {
 	a.Take("connect", 1)
 
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	// A reply that is there at once is read without waiting for a core, so delay one.
+	require.NoError(t, f.Redis.ClientPause(t.Context(), 150*time.Millisecond).Err())
+	first := make(chan int)
+	go func() { first <- a.Take(harness.Key, 1) }()
+	time.Sleep(10 * time.Millisecond)
+
 	var stop atomic.Bool
 	var spinners sync.WaitGroup
-	for range 48 {
+	for range 64 {
 		spinners.Go(func() {
 			for !stop.Load() {
 				continue
 			}
 		})
 	}
-	admitted := a.Take(harness.Key, 3)
+	admitted := <-first + a.Take(harness.Key, 2)
 	stop.Store(true)
 	spinners.Wait()
 

@@ -169,15 +169,14 @@ func TestAStuckHookMissesTheOldestEventsAndDoesNotHoldClose(t *testing.T) {
 		l := w.node(lease.PerHour(10), log.asLogger(), lease.WithObserver(lease.Observer{
 			RoundTrip: func(_ int, _ time.Duration, err error) { seen.add(fmt.Sprint(err)) },
 		}))
-		for i := range roundTrips - 1 {
+		for i := range roundTrips - 3 { // the last call adds its own, and two tries to learn what became of it
 			w.allow(l, strconv.Itoa(i))
 		}
 		w.setAway(errors.New("last"))
 		_, err := l.Allow(w.Context(), key)
 		require.Error(w, err)
-		w.setAway(nil)
 		start := w.elapsed()
-		require.NoError(w, l.Close())
+		require.Error(w, l.Close())
 		assert.Equal(w, 500*ms, w.elapsed()-start)
 
 		close(release)

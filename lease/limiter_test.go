@@ -38,13 +38,13 @@ func TestARefusedCallIsAdmittedAtItsRetryAfterAndNoSooner(t *testing.T) {
 	}
 }
 
-func TestACachedRefusalKnowsItsSize(t *testing.T) {
+func TestARefusalSaysNothingOfASmallerCall(t *testing.T) {
 	inWorld(t, func(w *world) {
 		l := w.node(lease.PerHour(10))
 		for _, call := range []struct {
 			n, syncs int
 			allowed  bool
-		}{{7, 1, true}, {5, 1, false}, {3, 2, true}} {
+		}{{7, 1, true}, {5, 2, false}, {3, 3, true}} {
 			d, err := l.AllowN(w.Context(), key, call.n)
 			require.NoError(w, err)
 			assert.Equal(w, call.allowed, d.Allowed)
@@ -216,13 +216,13 @@ func TestOneOffKeysLeaveTheHeapFlatAndTheHotKeyAlone(t *testing.T) {
 
 func TestEvictionGivesALeaseBackAndNoFreshBurst(t *testing.T) {
 	inWorld(t, func(w *world) {
-		l, admitted := w.node(lease.PerHour(200), lease.WithMaxKeys(1)), 0
-		for range 30 {
+		l, admitted := w.node(lease.PerHour(500), lease.WithMaxKeys(1)), 0
+		for range 60 {
 			admitted += w.take(l, key, 10)
 			w.take(l, "other", 1)
 			time.Sleep(5 * ms)
 		}
-		assert.Equal(w, 200, admitted)
+		assert.Equal(w, 500, admitted)
 		assert.Positive(w, l.Stats().TokensReturned)
 	})
 }
@@ -254,21 +254,21 @@ func TestStatsAndTheObserverAgree(t *testing.T) {
 			defer mu.Unlock()
 			*total += uint64(n)
 		}
-		l := w.node(lease.Limit{Burst: 100}, lease.WithObserver(lease.Observer{
+		l := w.node(lease.Limit{Burst: 1000}, lease.WithObserver(lease.Observer{
 			Decision:  func(string, lease.Decision, error) { count(&decisions, 1) },
 			RoundTrip: func(n int, _ time.Duration, _ error) { count(&syncs, n) },
 		}))
-		w.take(l, key, 150)
+		w.take(l, key, 1050)
 		w.take(l, "other", 10)
 		require.NoError(w, l.Wait(context.Background(), "other"))
 		require.Error(w, l.WaitN(context.Background(), key, 0))
 		require.NoError(w, l.Close())
 
 		s := l.Stats()
-		assert.Equal(w, [3]uint64{111, 50, 1}, [3]uint64{s.Allowed, s.Refused, s.Failed})
-		assert.Equal(w, [2]uint64{162, 162}, [2]uint64{decisions, s.Local + s.Remote})
+		assert.Equal(w, [3]uint64{1011, 50, 1}, [3]uint64{s.Allowed, s.Refused, s.Failed})
+		assert.Equal(w, [2]uint64{1062, 1062}, [2]uint64{decisions, s.Local + s.Remote})
 		assert.Equal(w, syncs, s.Syncs)
-		assert.InDelta(w, float64(s.Allowed-s.Remote), s.TokensLeased-s.TokensReturned, 2)
+		between(w, float64(s.Local-s.Refused), s.TokensLeased-s.TokensReturned, float64(s.Allowed))
 		assert.Equal(w, time.Duration(s.RoundTrips)*roundTrip, s.Latency.Sum)
 	})
 }

@@ -65,14 +65,14 @@ func TestALoweredLimitBindsWithinOneTTL(t *testing.T) {
 	}
 }
 
-func TestChangingALimitNeitherRefillsNorEmptiesTheBucket(t *testing.T) {
+func TestARaisedLimitAddsItsExtraBurstAndNoMore(t *testing.T) {
 	inWorld(t, func(w *world) {
 		l := w.node(lease.PerHour(10))
 		require.Equal(w, 10, w.take(l, key, 1000))
 		require.Equal(w, 3, w.take(l, "other", 3))
 		require.NoError(w, l.SetLimit(lease.PerMinute(60)))
-		assert.Zero(w, w.take(l, key, 1))
-		assert.Equal(w, 7, w.take(l, "other", 20))
+		assert.Equal(w, 50, w.take(l, key, 70))
+		assert.Equal(w, 57, w.take(l, "other", 70))
 		time.Sleep(2100 * ms)
 		assert.Equal(w, 2, w.take(l, key, 5), "refused calls left no debt")
 	})

@@ -22,6 +22,8 @@ type admission struct {
 	claims int32   // admitted, and not yet resolved
 	// refusals counts those that the store gave, up to stubbornRefusals.
 	refusals uint8
+	// overloaded says that the node has refused a call since the last reply.
+	overloaded bool
 }
 
 // start takes in a new call.
@@ -198,6 +200,7 @@ func (e *entry) answerCalls(now Time, s *Sync) {
 			}
 		}
 	}
+	e.pool.payDebt()
 	e.calls.queued = slices.DeleteFunc(e.calls.queued, func(c *Call) bool {
 		return c.done || (c.Kind.takes() || c.Kind == Forecast) && e.decide(now, c)
 	})
@@ -210,6 +213,11 @@ func (e *entry) failCalls(now Time, calls []*Call, err error) {
 		switch {
 		case c.Kind.settles():
 			e.admit(now, c)
+		case c.Kind == Refresh:
+			// The bucket has changed and the node could not learn how, so it stops using what it holds.
+			e.cache.counters.lapsed.add(e.pool.expireNow())
+			e.giveUpTurns()
+			e.fail(now, c, err)
 		case c.Kind.takes() && e.exceeds(c.N) != nil:
 			e.fail(now, c, e.exceeds(c.N))
 		default:
@@ -232,7 +240,10 @@ func (e *entry) admit(now Time, c *Call) {
 	c.answer(v, nil)
 }
 
-func (e *entry) refuse(now Time, c *Call) { c.answer(e.refusal(now, c.N), nil) }
+func (e *entry) refuse(now Time, c *Call) {
+	e.calls.overloaded = true
+	c.answer(e.refusal(now, c.N, e.pool.tokens), nil)
+}
 
 func (e *entry) fail(now Time, c *Call, err error) { c.answer(e.verdict(now), err) }
 

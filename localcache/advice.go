@@ -27,81 +27,68 @@ func (e *entry) verdict(now Time) Verdict {
 	s, limit := &e.snapshot, e.limit()
 	remaining := -e.pool.short(0)
 	if s.staleAt > 0 {
-		remaining += s.levelAt(now) - s.conditions.Queued
+		remaining += s.reachableAt(now)
 	}
 	return Verdict{Limit: limit, Remaining: min(remaining, float64(limit.Burst))}
 }
 
-// refusal is the verdict on a call for n that is refused.
-func (e *entry) refusal(now Time, n int) Verdict {
+// refusal is the verdict on a call for n that is refused when the pool holds pooled tokens.
+func (e *entry) refusal(now Time, n int, pooled float64) Verdict {
 	v := e.verdict(now)
 	v.Paused = now < e.snapshot.pausedUntil()
-	v.RetryAfter = max(time.Microsecond, until(now, e.retryAt(now, float64(n))))
-	if !v.Paused {
-		v.Remaining = belowCall(v.Remaining, n)
+	v.RetryAfter = max(time.Microsecond, until(now, e.retryAt(now, float64(n), pooled)))
+	// An estimate of what remains must not contradict the refusal.
+	if v.Remaining += pooled - e.pool.tokens; !v.Paused && v.Remaining+epsilon >= float64(n) {
+		v.Remaining = float64(n - 1)
 	}
 	return v
 }
 
-// belowCall keeps an estimate of what remains from contradicting the refusal of a call for n.
-func belowCall(remaining float64, n int) float64 {
-	if remaining+epsilon < float64(n) {
-		return remaining
-	}
-	return float64(n - 1)
-}
-
 // retryAt is when a refused call for n will be admitted, on whichever node it then
 // arrives, if no other call comes first.
-func (e *entry) retryAt(now Time, n float64) Time {
+func (e *entry) retryAt(now Time, n, pooled float64) Time {
 	s := &e.snapshot
+	// The call comes after the node's debt, and after its waiters or those that the bucket saves up for.
+	need := n + e.pool.owed + max(e.waiters.withoutTurn(), s.conditions.Queued)
 	switch {
 	case s.limit.Burst == 0:
 		return s.allowFor(Never)
 	case !s.leased():
-		return s.allowFor(max(s.quietUntil, after(s.at, s.timeToHold(e.queueBefore(n), s.free))))
+		return s.allowFor(max(s.quietUntil, s.holdsAt(need, s.free)))
 	}
-	return s.allowFor(min(e.refilledEverywhereAt(now, n), e.leasesBackAt(now, n)))
-}
-
-// queueBefore is the tokens that must come before a call for n is served: its own, the
-// node's debt, and those of waiters here or of the waiters that the bucket saves up for.
-func (e *entry) queueBefore(n float64) float64 {
-	return n + e.pool.owed + max(e.waiters.withoutTurn(), e.snapshot.conditions.Queued)
+	return s.allowFor(min(e.refilledEverywhereAt(now, n, need, pooled), e.leasesBackAt(now, need-pooled)))
 }
 
 // refilledEverywhereAt is when every node could admit a call for n with the leases as they are.
-func (e *entry) refilledEverywhereAt(now Time, n float64) Time {
+func (e *entry) refilledEverywhereAt(now Time, n, need, pooled float64) Time {
 	s, p, t := &e.snapshot, &e.pool, &e.cache.timing
-	need := e.queueBefore(n)
 	if n > s.room+epsilon || s.conditions.Queued > 0 {
 		return Never
 	}
-	// A node with no lease has only the unleased slice.
-	at := after(s.at, s.timeToHold(need, s.free))
+	withNoLease := s.holdsAt(need, s.free)
 
-	here := max(e.refusesUntil(n), after(s.at, s.timeToHold(need-p.tokens+s.conditions.Aside, s.free)))
+	here := max(e.refusesUntil(n+p.tokens-pooled), s.holdsAt(need-pooled+s.conditions.Aside, s.free))
 	if p.rate > 0 && n <= p.cap {
-		here = min(here, after(now, timeFor(need-p.tokens, p.rate)))
+		here = min(here, after(now, timeFor(need-pooled, p.rate)))
 	}
-	at = max(at, here)
 
+	// Another node's pool refills from empty, or else that node asks the store again.
+	var withAnotherLease Time
 	if s.conditions.OtherLeases > 0 {
-		// Another node's pool refills from empty, or that node asks the store again.
-		at = max(at, now+min(timeFor(n, s.conditions.Slowest), t.recheck+t.slowestReaction))
+		withAnotherLease = now + min(timeFor(n, s.conditions.Slowest), t.recheck+t.slowestReaction)
 	}
-	return at
+	return max(withNoLease, here, withAnotherLease)
 }
 
-// leasesBackAt is when the bucket will have n tokens once all the leases have gone back.
-func (e *entry) leasesBackAt(now Time, n float64) Time {
+// leasesBackAt is when, with all the leases gone back, the bucket will have the tokens
+// that this node's pool is short of.
+func (e *entry) leasesBackAt(now Time, short float64) Time {
 	s := &e.snapshot
-	// A pool that runs low syncs, so one that has not must hold at least its low water.
-	// A quota never makes up a wrong guess, so there only the whole caps rule a call out.
-	elsewhere := s.conditions.OtherCaps * lowWater
+	// The other pools may be empty by then, so a refilling bucket does not count on them.
+	// A quota must, because it would be wrong to say that it will never have the tokens.
+	var elsewhere float64
 	if s.limit.Rate == 0 {
 		elsewhere = s.conditions.OtherCaps
 	}
-	short := e.queueBefore(n) - e.pool.tokens - e.pool.claimed - elsewhere
-	return max(now+e.cache.timing.leasesBack, after(s.at, s.timeToHold(short, s.limit.Rate)))
+	return max(now+e.cache.timing.leasesBack, s.holdsAt(short-e.pool.claimed-elsewhere, s.limit.Rate))
 }

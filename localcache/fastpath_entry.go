@@ -78,6 +78,7 @@ func (e *entry) catchUp() (now Time) {
 	c.counters.lapsed.add(e.pool.advance(now, u.taken))
 	if calls := u.admitted + u.refused; calls > 0 || u.taken > 0 {
 		total := c.counters.admitted.Add(u.admitted) + c.counters.refused.Add(u.refused)
+		e.calls.overloaded = e.calls.overloaded || u.refused > 0
 		e.record(min(now, max(e.fastPathEnd(), was)), calls, u.taken+u.refusedTokens)
 		if total%electionCalls < calls && !e.leaving() {
 			c.busiest.Store(e)
@@ -133,20 +134,21 @@ func (e *entry) openFastPath(now Time) {
 // The fast path works out a wait as a straight line in the tokens that a call lacks. The
 // line runs from the advice for one token to that for the largest call that it may refuse.
 func (e *entry) adviseRefusals(now Time, o *opening) {
-	next, largest := float64(o.tokens+1), float64(o.tokens+1)
-	v := e.refusal(now, int(next))
-	o.retryAt, o.remaining, o.paused = after(now, v.RetryAfter), v.Remaining, v.Paused
+	// It refuses only when its tokens have gone, so the advice is for a pool without them.
+	pooled, largest := e.pool.tokens-float64(o.tokens), 1.0
+	v := e.refusal(now, 1, pooled)
+	o.retryAt, o.remaining, o.paused = after(now, v.RetryAfter), v.Remaining+float64(o.tokens), v.Paused
 	switch {
 	case o.limit.Burst == 0:
 		largest = maxRefusal
 	case e.pool.rate > 0:
-		largest = max(next, math.Floor(e.pool.cap))
+		largest = max(1, math.Floor(e.pool.cap))
 	case e.calls.refusals >= stubbornRefusals && !e.snapshot.leased():
 		largest = float64(o.limit.Burst)
 	}
 	o.largestRefusal, o.retryRate = int64(largest), math.Inf(1)
-	if last := e.retryAt(now, largest); last > o.retryAt {
-		o.retryRate = (largest - next) / (last - o.retryAt).Seconds()
+	if last := e.retryAt(now, largest, pooled); last > o.retryAt {
+		o.retryRate = (largest - 1) / (last - o.retryAt).Seconds()
 	}
 }
 

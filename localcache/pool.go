@@ -64,6 +64,12 @@ func (p *pool) advance(now Time, taken float64) (lapsed float64) {
 	return lapsed
 }
 
+// expireNow ends the lease early, as if it had lapsed.
+func (p *pool) expireNow() (lapsed float64) {
+	p.expiry = min(p.expiry, p.at)
+	return p.advance(p.at, 0)
+}
+
 // add pays the debt from tokens of the lease, and keeps what then fits.
 func (p *pool) add(n float64) {
 	paid := min(n, max(0, p.owed))
@@ -94,6 +100,14 @@ func (p *pool) take(n int) bool {
 func (p *pool) charge(n float64) {
 	paid := min(n, max(0, p.tokens))
 	p.tokens, p.admitted, p.owed = p.tokens-paid, p.admitted+paid, p.owed+n-paid
+}
+
+// payDebt pays what the node owes from the tokens that it holds.
+func (p *pool) payDebt() {
+	if debt := p.owed; debt > 0 {
+		p.owed = 0
+		p.charge(debt)
+	}
 }
 
 // refund cancels debt first and then fills the pool. The rest is for the store.
@@ -197,7 +211,8 @@ func (p *pool) lower(to cut, withDebt bool) protocol.Report {
 // that lapsed. The pool must have been advanced to the reply's arrival.
 //
 // The lease's life counts from the sending, so it always ends here before it does in
-// the store, and no two clocks are compared.
+// the store, and no two clocks are compared. The grant pays no debt yet, because a part
+// of it may be for the claims that went with the sync.
 func (p *pool) raise(r *protocol.Reply, sentAt Time) (lapsed float64) {
 	if r.Lease.Stamp != p.stamp {
 		// The store has written off the old lease, or lost it with the key.
@@ -206,6 +221,6 @@ func (p *pool) raise(r *protocol.Reply, sentAt Time) (lapsed float64) {
 	}
 	p.clockOffset = time.Duration(r.Now)*time.Microsecond - p.at
 	p.stamp, p.cap, p.rate, p.expiry = r.Lease.Stamp, r.Lease.Cap, r.Lease.Rate, sentAt+r.Lease.Life
-	p.add(r.Lease.Granted)
+	p.tokens += min(r.Lease.Granted, p.room())
 	return lapsed + p.advance(p.at, 0)
 }

@@ -79,7 +79,7 @@ func (o *observation) matters(rate, poolCap float64) bool {
 	return rate*o.timing.ttl.Seconds() > max(poolCap, float64(o.limit.Burst)*matteringPart)
 }
 
-// quietFor is how long a node with steady demand leaves the store alone after finding
+// quietFor is how long a node that is over its limit leaves the store alone after finding
 // it empty. That is not so long that the unleased slice would overflow.
 func (o *observation) quietFor() time.Duration {
 	_, fraction := math.Modf(max(0, o.pool.tokens))

@@ -127,6 +127,11 @@ func (o *observation) wish(largest int) protocol.Wish {
 		w.Cap = max(2*w.LeastCap, min(w.Cap, demand*capPerTTL*o.timing.ttl.Seconds()))
 		// An estimate from few calls needs a wider margin.
 		w.Rate = min(demand*(rateMargin+1/math.Sqrt(max(1, o.traffic.long.calls))), o.limit.Rate)
+		// The store holds back one call's tokens from a node that has a rate. Those must be new
+		// refill, and not tokens that a client was told it had when its run of calls began.
+		if o.pool.rate == 0 && o.now-o.traffic.long.since < timeFor(cost, o.limit.Rate) {
+			w.Rate = 0
+		}
 	}
 	w.Cap, w.LeastCap = math.Ceil(min(w.Cap, burst*largestCap)), max(w.LeastCap, float64(largest))
 	if w.LeastCap > burst*largestCap {

@@ -73,6 +73,18 @@ func (s *snapshot) levelAt(now Time) float64 {
 	return level
 }
 
+// reachableAt is the part of the level that a call on this node could have. Debt counts in full.
+func (s *snapshot) reachableAt(now Time) float64 {
+	level := s.levelAt(now) - s.conditions.Queued
+	if now < s.quietUntil {
+		return min(0, level)
+	}
+	return level - min(max(0, level), s.conditions.Aside)
+}
+
+// holdsAt is when the unleased slice will hold n tokens.
+func (s *snapshot) holdsAt(n, rate float64) Time { return after(s.at, s.timeToHold(n, rate)) }
+
 // timeToHold is how long after the snapshot the unleased slice will hold n tokens, if
 // it refills at rate and nobody else takes from it.
 func (s *snapshot) timeToHold(n, rate float64) time.Duration {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/bits"
 	"slices"
 	"time"
 
@@ -20,8 +19,13 @@ import (
 
 var errRepeated = errors.New("its replies keep being lost")
 
-// maxFailures stops the count of failures where the backoff has long stopped growing.
-const maxFailures = 8
+const (
+	// maxFailures stops the count of failures where the backoff has long stopped growing.
+	maxFailures = 8
+	// A limit's age is rounded down to limitAgeStep. The requests in a batch then mostly
+	// read the same, and the script decodes them once.
+	limitAgeStep = 10 * time.Millisecond
+)
 
 // Sync is one exchange with the store. A store reads its Request and sets its Reply
 // or Err. Then whoever sent it calls one of Finish, Fail and Reject.
@@ -147,7 +151,7 @@ func (e *entry) newSync(now Time) *Sync {
 	s := &Sync{entry: e, sentAt: now}
 	r := &s.Request
 	r.Name, r.Key, r.TTL, r.WarmUp = c.config.Name, e.key, c.timing.ttl, c.config.WarmUp
-	r.Node, r.Seq, r.Limit, r.LimitAge = c.config.Node, e.syncer.seq, e.own, roughly(now-e.ownSince)
+	r.Node, r.Seq, r.Limit, r.LimitAge = c.config.Node, e.syncer.seq, e.own, (now - e.ownSince).Truncate(limitAgeStep)
 
 	// A repeated report cannot tell of anything newer. Calls that need the store to know
 	// of that wait for the next sync.
@@ -166,14 +170,6 @@ func (e *entry) newSync(now Time) *Sync {
 	c.counters.syncs.Add(1)
 	c.unfinished.Add(1)
 	return s
-}
-
-// roughly rounds an age down by at most a sixteenth. The requests in a batch then mostly
-// read the same, and the script decodes them once.
-func roughly(age time.Duration) time.Duration {
-	const keptBits = 5
-	dropped := max(0, bits.Len64(uint64(max(0, age)))-keptBits)
-	return max(0, age) >> dropped << dropped
 }
 
 func (e *entry) boardCalls(s *Sync) {
@@ -212,7 +208,8 @@ func (e *entry) boardLease(now Time, s *Sync) {
 	var to cut
 	to, r.Wish.Fill = o.keep(r.Wish, firstCall)
 	r.Report = e.pool.lower(to, firstCall+firstWaiter > 0)
-	e.snapshot.level -= r.Report.Owed
+	// Until the reply, calls must not be refused for want of tokens that are on their way back.
+	e.snapshot.level += r.Report.Given + r.Report.Unused - r.Report.Owed
 	e.cache.counters.returned.add(r.Report.Given)
 }
 
@@ -229,8 +226,11 @@ func (e *entry) replied(now Time, s *Sync) {
 		o := e.observe(now)
 		o.lease = o.nextTerms(r.Lease, s.Request.Wish.Demand)
 		e.terms = new(o.lease)
-		e.snapshot.quietUntil = max(e.snapshot.quietUntil, now+o.quietFor())
+		if e.calls.overloaded || o.waiting {
+			e.snapshot.quietUntil = max(e.snapshot.quietUntil, now+o.quietFor())
+		}
 	}
+	e.calls.overloaded = false
 	e.answerCalls(now, s)
 	e.answerWaiters(now, s, before)
 	if s.Request.Limit != e.own {

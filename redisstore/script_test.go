@@ -181,7 +181,6 @@ func TestWhatALostReplyGaveIsTakenBackAndItsReportCountsOnce(t *testing.T) {
 func TestAReportWhoseFirstTryNeverArrivedIsBooked(t *testing.T) {
 	onEveryStore(t, quota, func(b *bucket) {
 		b.take(50)
-		b.pass(time.Millisecond)
 		refund := from(1, 1)
 		refund.Report.Owed = -10
 		assert.EqualValues(b, 60, b.sync(again(refund)).Level)
@@ -341,7 +340,7 @@ func TestAKeyLivesUntilItWouldBeFullAtItsLargestBurst(t *testing.T) {
 	b.take(10)
 	b.pass(2 * time.Second)
 	assert.Equal(t, 1, b.sync(request{Limit: protocol.Limit{Rate: 1, Burst: 1}, Take: []int{1, 1}}).Spent)
-	b.pass(9900 * time.Millisecond)
+	b.pass(8900 * time.Millisecond)
 	assert.Equal(t, 1, server.Len())
 	b.pass(200 * time.Millisecond)
 	assert.Zero(t, server.Len())

@@ -77,10 +77,8 @@ func TestAClientThatObeysRateLimitGetsTheWholeRate(t *testing.T) {
 		"100/s, deep": {"100/s burst 300", nil, 20 * time.Second, 0.99},
 		"10/s exact":  {"10/s", noLeases, time.Minute, 0.99},
 		"100/s exact": {"100/s", noLeases, 20 * time.Second, 0.99},
-		// With a lease r can be too low. These buckets fill in a second, which is
-		// the shortest t, so the tokens that r left out overflow while the client waits.
-		"10/s leased":  {"10/s", nil, time.Minute, 0.85},
-		"100/s leased": {"100/s", nil, 20 * time.Second, 0.7},
+		"10/s leased":  {"10/s", nil, time.Minute, 0.99},
+		"100/s leased": {"100/s", nil, 20 * time.Second, 0.99},
 	} {
 		limit, err := lease.ParseLimit(tc.limit)
 		require.NoError(t, err)

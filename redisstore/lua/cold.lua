@@ -29,10 +29,11 @@ local function coldSync(key, text, request)
   local spent = request.take and fitting(level, request.take) or 0
   level = level - spent
 
+  receipts = receipts .. newestReceipt(request.node, request.seq, spent, owed and owed < 0)
   local life = level < burst and (burst - level) / rate * SECOND or 0
-  if owed and owed < 0 then life = max(life, LATE_MESSAGE) end -- so that the refund's receipt lasts
+  if text or owed then life = max(life, leastLife(receipts)) end
   local levelText = digits(level)
   writeString(key, digits(VERSION) .. ',' .. levelText .. ',' .. clockText .. ',' .. request.limitText
-    .. ',{},"' .. receipts .. newestReceipt(request.node, request.seq, spent) .. '"' .. request.ttlText, life)
+    .. ',{},"' .. receipts .. '"' .. request.ttlText, life)
   return digits(spent) .. ' ' .. levelText .. ' ' .. clockText
 end

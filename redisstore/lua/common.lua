@@ -7,9 +7,6 @@ local SECOND = 1e6
 local DEFAULT_TTL = SECOND
 local FOREVER = 2 ^ 53 -- the largest whole number that Lua holds exactly
 local EPSILON = 0.000000001 -- absorbs rounding, so that ten tenths of a token make one
--- How long a message may still turn up after its sender has given up on it. That
--- is three times as long as go-redis holds on to a command by default.
-local LATE_MESSAGE = 60 * SECOND
 
 -- The reply to a sync that has run before.
 local REPEAT = '{"repeat":1}'

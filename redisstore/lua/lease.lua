@@ -112,13 +112,12 @@ local function grant(bucket, lease, tokens)
 end
 
 -- Stores what the sync has left of the lease, or a receipt if that is nothing.
-local function recordSync(stored, bucket, lease, life)
+local function recordSync(stored, bucket, lease, life, refund)
   if lease.cap == 0 and lease.demand == 0 then
     countLease(bucket, lease, -1)
     lease.stamp, stored.ended[lease.node] = 0, true
-    -- Receipts are kept while a node is known to be in trouble.
-    local before = bucket.at >= max(bucket.keepUntil, bucket.pruneAt) and bucket.at - RECEIPT_LIFE or 0
-    bucket.receipts = pruneReceipts(bucket.receipts, before) .. newestReceipt(lease.node, lease.seq, lease.spent)
+    local before = bucket.at >= bucket.pruneAt and bucket.at - RECEIPT_LIFE or 0
+    bucket.receipts = pruneReceipts(bucket.receipts, before) .. newestReceipt(lease.node, lease.seq, lease.spent, refund)
     return
   end
   lease.expiry = max(lease.expiry, bucket.at + life)

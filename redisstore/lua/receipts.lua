@@ -16,8 +16,14 @@ local MAX_RECEIPT_BYTES = 48000
 
 -- The newest receipt is stored without its time, which is the bucket's own. That
 -- keeps a key that one node has used within a small allocation.
-local function newestReceipt(node, seq, tokens)
-  return node .. ':' .. digits(seq) .. ':' .. digits(floor(tokens))
+local function newestReceipt(node, seq, tokens, refund)
+  return node .. ':' .. digits(seq) .. (refund and ':+' or ':') .. digits(floor(tokens))
+end
+
+-- A refund must never count twice, so its receipt is marked with a plus, and a key
+-- that has such a receipt outlives it even if the bucket is full.
+local function leastLife(receipts)
+  return string.find(receipts, '+', 1, true) and RECEIPT_LIFE or 0
 end
 
 local function withTime(receipts, timeText)
@@ -29,23 +35,17 @@ end
 local function takeReceipt(receipts, node)
   local first = string.find(receipts, node .. ':', 1, true)
   if not first then return receipts end
-  local _, last, seq, tokens, at = string.find(receipts, '^(%d+):(%d+):(%d+);', first + #node + 1)
+  local _, last, seq, tokens, at = string.find(receipts, '^(%d+):%+?(%d+):(%d+);', first + #node + 1)
   local others = string.sub(receipts, 1, first - 1) .. string.sub(receipts, last + 1)
   return others, { seq = tonumber(seq), spent = tonumber(tokens), syncedAt = tonumber(at) }
-end
-
--- Returns the time of the receipt that starts at a position, and where it ends.
-local function receiptTime(receipts, position)
-  local _, last, at = string.find(receipts, '^[^:]*:%d+:%d+:(%d+);', position)
-  return last and tonumber(at), last
 end
 
 -- Drops the receipts from before a time, and those that there is no room for.
 local function pruneReceipts(receipts, before)
   local position = 1
   while position <= #receipts do
-    local at, last = receiptTime(receipts, position)
-    if at >= before and #receipts - position < MAX_RECEIPT_BYTES then break end
+    local _, last, at = string.find(receipts, '^[^;]*:(%d+);', position)
+    if tonumber(at) >= before and #receipts - position < MAX_RECEIPT_BYTES then break end
     position = last + 1
   end
   return position == 1 and receipts or string.sub(receipts, position)

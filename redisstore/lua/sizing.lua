@@ -24,12 +24,14 @@ local PACE_REFILLS = 8
 -- The demand of nodes with no lease is averaged over this many TTLs.
 local COLD_MEMORY = 4
 
+local function keptForHalf(bucket) return inForce(bucket).burst <= SMALL_BURST and bucket.busy == 0 end
+
 -- Decides whether a key with a small burst is busy, which frees all of it for leases.
 -- That takes proof that its calls do not fit half of the limit. The nodes' estimates
 -- are no proof, since demand that moves is counted twice for a moment.
 local function notePace(bucket, request, tokens)
   local rate, burst = usableLimit(bucket)
-  if burst > SMALL_BURST then return end
+  if inForce(bucket).burst > SMALL_BURST then return end
   if bucket.at - bucket.paceSince > max(request.ttl, min(FOREVER / 8, PACE_REFILLS * burst / max(rate, EPSILON) * SECOND)) or bucket.paceSince == 0 then
     bucket.paceSince, bucket.paceTokens = bucket.at, 0
   else
@@ -60,7 +62,7 @@ local function leaseBudget(bucket, request)
   local caps = LEASED_OF_LEFT * left + LEASED_OF_REFILL * rate * request.ttl / SECOND
   -- A rate that yields less than a call in a TTL would save no round trip.
   if rate * request.ttl / SECOND < (request.cost or 1) then rate = 0 end
-  if burst <= SMALL_BURST and bucket.busy == 0 then
+  if keptForHalf(bucket) then
     return min(caps, (1 - KEPT_BURST) * burst), (1 - KEPT_RATE) * rate, KEPT_BURST * burst
   end
   return caps, LEASED_RATE * rate, 0
@@ -70,21 +72,14 @@ end
 -- each node admits the same fraction of its calls. Half of the caps go by head count,
 -- because a light node needs more cap for each call than a heavy one.
 local function fairLease(bucket, request, lease)
-  local rate, burst = usableLimit(bucket)
+  local _, burst = usableLimit(bucket)
   local caps, rates = leaseBudget(bucket, request)
   local part = lease.demand / (bucket.demand + bucket.coldDemand)
   local cap = request.fixed and burst / (bucket.leases + 1) or min(caps, LEASED_BURST * burst) * (part + 1 / bucket.leases) / 2
   -- Whole caps make whole grants, which keeps a quota free of rounding.
   cap = floor(min(cap, request.wantCap))
   if cap < request.leastCap then return 0, 0 end
-  local wanted = request.wantRate or 0
-  -- Rate that a pool does not need overflows it. While the unleased slice is far from
-  -- full, a pool gets a little less than its demand, and makes that up from grants.
-  if (burst - bucket.caps - inForce(bucket).level) * SECOND > rate * request.ttl / 2 then
-    local demand = request.demand
-    wanted = min(wanted, max(demand / 8, min(0.9 * demand, demand - cap * SECOND / request.ttl)))
-  end
-  return cap, min(wanted, rates * part)
+  return cap, min(request.wantRate or 0, rates * part)
 end
 
 -- Returns what a lease can be raised to now, which is less than its fair size while
@@ -102,6 +97,7 @@ end
 -- With a leased rate that is at least one call, so that a client who was told to come
 -- back is admitted on whichever node it reaches.
 local function setAside(bucket, request, lease)
+  if keptForHalf(bucket) and not request.fixed then return 0 end -- the grants leave far more
   local demand, aside = bucket.coldDemand + bucket.unserved, 0
   local _, room = unleased(bucket)
   if demand * request.ttl / SECOND >= 0.01 then

@@ -11,7 +11,7 @@
 local NAMED = {
   'leases', 'caps', 'rates', 'demand', 'unserved', 'exposure', 'slowest', 'coldDemand', 'scanAt', 'lastExpiry',
   'heldUntil', 'skew', 'pausedUntil', 'overrideUntil', 'overrideSpent', 'warmAt', 'warm', 'withheld',
-  'drainUntil', 'drainId', 'drainSince', 'drainTokens', 'turnsEnd', 'keepUntil', 'pruneAt',
+  'drainUntil', 'drainId', 'drainSince', 'drainTokens', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil',
   'busy', 'paceSince', 'paceTokens',
 }
 
@@ -87,7 +87,10 @@ local function parseBucket(text, kind, readerTTL)
   for i = 1, #NAMED do bucket[NAMED[i]] = extras[NAMED[i]] or 0 end
   bucket.ledgers = parseLedgers(bucket, extras, v[2], v[4] < 0 and -v[4] / 3600 or v[4], v[5])
   bucket.receipts = withTime(v[7] or '', digits(bucket.at))
-  if not v[7] then bucket.scanAt = 0 end -- the writer kept no sum of the exposure
+  if kind ~= 'none' and not v[7] then
+    -- The writer kept no sum of the exposure, and no receipts.
+    bucket.scanAt, bucket.unsureUntil = 0, bucket.at + RECEIPT_LIFE
+  end
   if bucket.heldUntil == 0 then bucket.heldUntil = bucket.at + (v[8] or not v[7] and readerTTL or DEFAULT_TTL) end
   -- The bucket's own clock never runs backward, so a step back of Redis's adds no
   -- token, and lengthens no lease, pause or override.
@@ -105,7 +108,7 @@ local function lifeOf(bucket, ttl)
   end
   local cooled = bucket.warm > 0 and bucket.at + bucket.warm + ttl or 0
   local quiet = max(bucket.at, bucket.lastExpiry, bucket.pausedUntil, bucket.overrideUntil, bucket.drainUntil, cooled)
-  return max(quiet + refilling, bucket.keepUntil, bucket.turnsEnd) - bucket.at
+  return max(quiet + refilling, bucket.keepUntil, bucket.turnsEnd, bucket.at + leastLife(bucket.receipts)) - bucket.at
 end
 
 -- Zeroes what has run out, so that a key becomes a short string again.
@@ -117,12 +120,12 @@ local function tidy(bucket)
     bucket.busy, bucket.paceSince, bucket.paceTokens = 0, 0, 0
   end
   if bucket.drainUntil <= now then bucket.drainUntil, bucket.drainId, bucket.drainSince, bucket.drainTokens = 0, 0, 0, 0 end
-  for _, name in ipairs({ 'pausedUntil', 'turnsEnd', 'keepUntil', 'pruneAt', 'warmAt' }) do
+  for _, name in ipairs({ 'pausedUntil', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil', 'warmAt' }) do
     if bucket[name] <= now then bucket[name] = 0 end
   end
   for _, ledger in ipairs(bucket.ledgers) do
     if bucket.leases == 0 then ledger.cut = 0 end
-    if bucket.leases == 0 and bucket.pruneAt == 0 and ledger.cutAt + LATE_MESSAGE <= now then ledger.cutAt = 0 end
+    if bucket.leases == 0 and bucket.pruneAt == 0 and ledger.cutAt + RECEIPT_LIFE <= now then ledger.cutAt = 0 end
   end
 end
 
@@ -157,9 +160,9 @@ local function canHoldLeases(stored)
   return not (type(answer) == 'table' and answer.err and string.find(answer.err, 'non local key', 1, true))
 end
 
-local function save(stored, bucket, ttl, leastLife)
+local function save(stored, bucket, ttl)
   tidy(bucket)
-  local key, life = stored.key, max(leastLife or 0, lifeOf(bucket, ttl or DEFAULT_TTL))
+  local key, life = stored.key, lifeOf(bucket, ttl or DEFAULT_TTL)
   local text = spellBucket(bucket, ttl)
   if bucket.leases == 0 then return writeString(key, text, life) end
 

@@ -10,20 +10,25 @@ local REPLY = {
 local function settle(bucket, request, last)
   local known = last and last.seq >= (request.reportSeq or request.seq)
   local lease, same = lowerLease(bucket, request, last, known)
+  local owed = request.owed or 0
   if known then
     restore(bucket, last.spent, last.syncedAt)
   else
     -- Tokens may come back only once, so the bucket must be sure that it has not seen
-    -- this report and forgotten it. It is if it remembers something from before.
+    -- this report and forgotten it. It is sure if it has the node's record from before.
     if last and request.reportedAt and last.syncedAt <= request.reportedAt then
       restore(bucket, request.unused or 0, request.unusedAt)
       if not same then restore(bucket, request.given or 0, request.reportedAt) end
     end
-    local owed, age = request.owed or 0, request.reportAge
-    if owed > 0 or not age or last or (receiptTime(bucket.receipts, 1) or FOREVER) <= bucket.at - age then spend(bucket, owed) end
+    -- A refund can be a node's first sync. It is new if an earlier try would still have its receipt.
+    local forgettable = request.reportAge and request.reportAge >= RECEIPT_LIFE - max(0, bucket.unsureUntil - bucket.at)
+    if owed > 0 or last or not forgettable then spend(bucket, owed) end
   end
-  -- An earlier try may still be on its way, and must find this one's record.
-  if request.reportAge then bucket.keepUntil = bucket.at + LATE_MESSAGE end
+  -- An earlier try may still be on its way, and must find this one's record. So must a
+  -- later try of a refund, even if the lease that holds the record lapses.
+  if request.reportAge or owed < 0 and lease.demand + lease.cap > 0 then bucket.keepUntil = bucket.at + RECEIPT_LIFE end
+  -- If this node was cut off for long, others may have been too, and be about to come for their receipts.
+  if (request.reportAge or 0) > RECEIPT_LIFE / 2 then bucket.pruneAt = max(bucket.pruneAt, bucket.at + RECEIPT_LIFE) end
   reconcile(bucket)
   return lease, same
 end
@@ -64,7 +69,7 @@ local function fill(bucket, request, lease, keptCap, reply)
   if reply.fairCap > 0 and reply.life > 0 then
     local _, room = unleased(bucket)
     local _, _, kept = leaseBudget(bucket, request)
-    if lease.cap > 0 and kept == 0 then reply.aside = setAside(bucket, request, lease) end
+    if lease.cap > 0 then reply.aside = setAside(bucket, request, lease) end
     local spare = inForce(bucket).level - (request.fill and min(room, max(ceil(kept), reply.aside)) or room)
     grant(bucket, lease, max(0, min(lease.cap - keptCap, spare)))
   end
@@ -117,7 +122,7 @@ local function sync(stored, request)
   local reply = { turns = {}, spent = 0, aside = 0, fairCap = 0, fairRate = 0 }
   if request.wait and not refusing then lease.spent = giveTurns(bucket, request, reply.turns, 0) end
   local waiting = request.wait and #reply.turns < #request.wait
-  local taken = not refusing and not waiting and fitting(inForce(bucket).level, takes) or 0
+  local taken = not refusing and not waiting and fitting(inForce(bucket).level - (lease.rate > 0 and setAside(bucket, request, lease) or 0), takes) or 0
 
   local mayLease = (request.demand or request.claim) and canHoldLeases(stored)
   if request.claim and mayLease and bucket.caps <= inForce(bucket).burst then
@@ -148,8 +153,8 @@ local function sync(stored, request)
   end
   fill(bucket, request, lease, keptCap, reply)
 
-  recordSync(stored, bucket, lease, reply.life)
+  recordSync(stored, bucket, lease, reply.life, (request.owed or 0) < 0)
   local text = describe(bucket, lease, reply)
-  save(stored, bucket, request.ttl, (request.owed or 0) < 0 and LATE_MESSAGE)
+  save(stored, bucket, request.ttl)
   return text
 end

@@ -22,8 +22,17 @@ type admission struct {
 	claims int32   // admitted, and not yet resolved
 	// refusals counts those that the store gave, up to stubbornRefusals.
 	refusals uint8
-	// overloaded says that the node has refused a call since the last reply.
-	overloaded bool
+	// advisedUntil is when the last refused caller was told to come back, and pressedAt
+	// is the last time that a call was refused before then.
+	advisedUntil, pressedAt Time
+}
+
+// noteRefusals takes in that some calls were refused from one time on, and told to come back at another.
+func (a *admission) noteRefusals(calls uint64, from, now, retryAt Time) {
+	if calls > 1 || from < a.advisedUntil {
+		a.pressedAt = now
+	}
+	a.advisedUntil = retryAt
 }
 
 // start takes in a new call.
@@ -241,8 +250,9 @@ func (e *entry) admit(now Time, c *Call) {
 }
 
 func (e *entry) refuse(now Time, c *Call) {
-	e.calls.overloaded = true
-	c.answer(e.refusal(now, c.N, e.pool.tokens), nil)
+	v := e.refusal(now, c.N, e.pool.tokens)
+	e.calls.noteRefusals(1, now, now, after(now, v.RetryAfter))
+	c.answer(v, nil)
 }
 
 func (e *entry) fail(now Time, c *Call, err error) { c.answer(e.verdict(now), err) }

@@ -60,8 +60,9 @@ type FastPath struct {
 
 	// These are under the entry's lock.
 	isOpen bool
-	end    Time     // of the last opening
-	spare  *stripes // once the key has needed them
+	// end and advised are the until and retryAt of the last opening.
+	end, advised Time
+	spare        *stripes // once the key has needed them
 }
 
 // stripes split the tokens of a key so busy that cores would fight over one counter.

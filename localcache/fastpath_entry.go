@@ -78,7 +78,9 @@ func (e *entry) catchUp() (now Time) {
 	c.counters.lapsed.add(e.pool.advance(now, u.taken))
 	if calls := u.admitted + u.refused; calls > 0 || u.taken > 0 {
 		total := c.counters.admitted.Add(u.admitted) + c.counters.refused.Add(u.refused)
-		e.calls.overloaded = e.calls.overloaded || u.refused > 0
+		if u.refused > 0 {
+			e.calls.noteRefusals(u.refused, was, now, e.fast.Load().advised)
+		}
 		e.record(min(now, max(e.fastPathEnd(), was)), calls, u.taken+u.refusedTokens)
 		if total%electionCalls < calls && !e.leaving() {
 			c.busiest.Store(e)
@@ -122,7 +124,7 @@ func (e *entry) openFastPath(now Time) {
 		e.adviseRefusals(now, &o)
 	}
 	f := e.ownFastPath()
-	if f.end = end; e.worthStriping(now, &o) {
+	if f.end, f.advised = end, o.retryAt; e.worthStriping(now, &o) {
 		f.openStriped(&o)
 	} else {
 		f.open(&o)

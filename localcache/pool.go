@@ -155,10 +155,9 @@ func (p *pool) leaveUnused(tokens float64, bookedAt protocol.StoreTime) {
 	p.unused += tokens
 }
 
-// forgetRefilled drops the unused tokens once the refill since has made up for them,
-// because the store would then take none back.
-func (p *pool) forgetRefilled(rate float64) {
-	if p.unused > 0 && p.unused <= rate*float64(p.storeTime(p.at)-p.unusedAt)/1e6+epsilon {
+// forgetUnusedAfter drops the unused tokens once they are older than age.
+func (p *pool) forgetUnusedAfter(age time.Duration) {
+	if p.unused > 0 && p.storeTime(p.at)-p.unusedAt >= protocol.StoreTime(age/time.Microsecond) {
 		p.unused, p.unusedAt = 0, 0
 	}
 }

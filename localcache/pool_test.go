@@ -75,13 +75,13 @@ func TestALapsedPoolIsReportedAsSpentAndThenAsUnused(t *testing.T) {
 	assert.Zero(t, p.lower(cut{}, false).Unused)
 }
 
-func TestUnusedTokensAreForgottenOnceTheyHaveRefilled(t *testing.T) {
+func TestUnusedTokensAreForgottenWithAge(t *testing.T) {
 	p := leased()
 	p.advance(1099*ms, 0)
-	p.forgetRefilled(1000)
+	p.forgetUnusedAfter(100 * ms)
 	assert.EqualValues(t, 100, p.unused)
 	p.advance(1100*ms, 0)
-	p.forgetRefilled(1000)
+	p.forgetUnusedAfter(100 * ms)
 	assert.Zero(t, p.unused)
 }
 

@@ -84,8 +84,11 @@ func (o *observation) matters(rate, poolCap float64) bool {
 func (o *observation) quietFor() time.Duration {
 	_, fraction := math.Modf(max(0, o.pool.tokens))
 	level := o.store.level - o.store.conditions.Aside
-	if level > 0 && level+fraction+epsilon >= 1 || o.lease.cap == 0 && o.traffic.long.calls < steadyCalls {
+	if !o.pressed() || level > 0 && level+fraction+epsilon >= 1 || o.lease.cap == 0 && o.traffic.long.calls < steadyCalls {
 		return 0
+	}
+	if o.store.free > o.demand() && !o.waiting {
+		return 0 // the store alone refills faster than this node asks, so it will not stay empty
 	}
 	return min(o.timing.recheck, timeFor(o.store.room/2, o.store.free))
 }
@@ -108,7 +111,12 @@ func (o *observation) renewalDue() Time {
 		due = min(due, o.store.at+o.reaction())
 	}
 	if p.tokens+p.claimed <= o.topUpLevel() {
-		due = min(due, o.store.askAt(1, o.timing))
+		at := o.store.askAt(1, o.timing)
+		if !o.pressed() {
+			// A top-up would move tokens that a client was told of out of other nodes' reach.
+			at = max(at, after(o.advisedUntil, o.reaction()))
+		}
+		due = min(due, at)
 	}
 	return due
 }
@@ -116,10 +124,16 @@ func (o *observation) renewalDue() Time {
 // topUpLevel is the level at which the pool asks for more tokens, or -1 for never. A
 // pool whose rate covers the demand recovers by itself.
 func (o *observation) topUpLevel() float64 {
-	if o.lease.fairCap == 0 || o.lease.stinted || o.pool.rate >= o.demand() && !o.waiting {
+	p := &o.pool
+	switch {
+	case o.lease.fairCap == 0 || o.lease.stinted:
 		return -1
+	case p.rate < o.demand() || o.waiting:
+		return p.cap * lowWater
+	case p.cap >= ampleCalls*o.traffic.cost && o.store.level > o.store.room/2:
+		return p.cap / 2
 	}
-	return o.pool.cap * lowWater
+	return -1
 }
 
 // fallAt is when the demand will be seen to have left most of the leased rate unused.

@@ -60,6 +60,8 @@ type observation struct {
 	pool    pool
 	store   snapshot
 	lease   terms
+	// The last refused caller was told to come back at advisedUntil. One came too soon at pressedAt.
+	advisedUntil, pressedAt Time
 	// waiting says that a caller waits for the key, and leaving that the node is done with it.
 	waiting, leaving bool
 }
@@ -84,6 +86,13 @@ func (o *observation) demand() float64 {
 		return max(o.limit.Rate, epsilon)
 	}
 	return max(o.callRate()*o.traffic.cost, epsilon)
+}
+
+// pressed says that callers want more than they get: they wait, or have lately come back
+// before they were told to. A node saves round trips on such callers by being a little
+// inexact. A client that does as it is told must find everything just as it was told.
+func (o *observation) pressed() bool {
+	return o.waiting || o.pressedAt > 0 && o.now-o.pressedAt < o.timing.recheck
 }
 
 // hot says that a lease would save round trips.
@@ -118,7 +127,7 @@ func (o *observation) wish(largest int) protocol.Wish {
 		return protocol.Wish{}
 	}
 	burst, demand, cost := float64(o.limit.Burst), o.demand(), max(1, o.traffic.cost)
-	w := protocol.Wish{Demand: demand, Cost: cost, LeastCap: leastCalls * cost}
+	w := protocol.Wish{Demand: demand, Cost: cost, LeastCap: leastCalls * cost, Pressed: o.pressed()}
 	if size := float64(o.fixedSize); size > 0 {
 		w.Fixed, w.Cap, w.LeastCap = true, size, max(cost, min(w.LeastCap, size))
 	} else {

@@ -97,7 +97,7 @@ type unanswered struct {
 	firstSeq    int64
 	firstSentAt Time
 	// The tokens that those tries may have cost are worth a sync until worthUntil. By
-	// then the refill has made up for them.
+	// then any lease has ended, and the whole bucket has refilled.
 	worthUntil Time
 
 	failures uint8
@@ -110,9 +110,12 @@ func (e *entry) owes() bool {
 	return e.pool.owed != 0 || u != nil && u.report.Owed != 0
 }
 
-// slowestRate is the lower of the node's own rate and an override's. Tokens are worth
-// returning until both would have refilled them.
-func (e *entry) slowestRate() float64 { return min(e.own.Rate, e.limit().Rate) }
+// refillTime is how long the bucket takes to refill from empty, under the node's own
+// limit or an override. Tokens that were booked longer ago are not worth returning.
+func (e *entry) refillTime() time.Duration {
+	known := e.limit()
+	return max(timeFor(float64(e.own.Burst), e.own.Rate), timeFor(float64(known.Burst), known.Rate))
+}
 
 // syncDue is when the entry needs a sync, if nothing else happens.
 func (e *entry) syncDue(now Time) Time {
@@ -131,7 +134,7 @@ func (e *entry) syncDue(now Time) Time {
 
 // backgroundDue is when the entry needs a sync that no caller is waiting for.
 func (e *entry) backgroundDue(now Time) Time {
-	e.pool.forgetRefilled(e.slowestRate())
+	e.pool.forgetUnusedAfter(e.refillTime())
 	u := e.syncer.unanswered
 	switch {
 	case u != nil && (u.report.Owed != 0 || now < u.worthUntil), e.pool.unused > 0, e.waiters.drainAbandoned():
@@ -226,11 +229,8 @@ func (e *entry) replied(now Time, s *Sync) {
 		o := e.observe(now)
 		o.lease = o.nextTerms(r.Lease, s.Request.Wish.Demand)
 		e.terms = new(o.lease)
-		if e.calls.overloaded || o.waiting {
-			e.snapshot.quietUntil = max(e.snapshot.quietUntil, now+o.quietFor())
-		}
+		e.snapshot.quietUntil = max(e.snapshot.quietUntil, now+o.quietFor())
 	}
-	e.calls.overloaded = false
 	e.answerCalls(now, s)
 	e.answerWaiters(now, s, before)
 	if s.Request.Limit != e.own {
@@ -291,31 +291,21 @@ func (e *entry) failed(now Time, s *Sync, cause error, mayHaveRun bool) {
 // keepUnanswered holds on to a sync's report for the next, and notes what is at stake.
 func (e *entry) keepUnanswered(now Time, s *Sync, mayHaveRun bool) *unanswered {
 	r, u := &s.Request, e.syncer.unanswered
-	var tokens float64
-	leased := false
+	atStake := false
 	if u == nil {
 		u = &unanswered{report: r.Report}
 		e.syncer.unanswered = u
-		tokens, leased = r.Report.Given+r.Report.Unused, r.Report.Stamp != 0
+		atStake = r.Report.Stamp != 0 || r.Report.Unused > 0
 	}
 	u.failures = min(u.failures+1, maxFailures)
 	if mayHaveRun {
 		if u.firstSeq == 0 {
 			u.firstSeq, u.firstSentAt = r.Seq, s.sentAt
 		}
-		var asked float64
-		for _, n := range r.Take {
-			asked += float64(n)
-		}
-		for _, w := range r.Waiters {
-			asked += float64(w.N)
-		}
-		tokens, leased = tokens+asked+r.Wish.Cap, leased || r.Wish.Cap > 0 || r.Claim
+		atStake = atStake || len(r.Take)+len(r.Waiters) > 0 || r.Wish.Cap > 0
 	}
-	worthFor := timeFor(tokens, e.slowestRate())
-	if leased {
-		worthFor = after(e.cache.timing.ttl, worthFor)
+	if atStake {
+		u.worthUntil = after(now+e.cache.timing.ttl, e.refillTime())
 	}
-	u.worthUntil = max(u.worthUntil, after(now, worthFor))
 	return u
 }

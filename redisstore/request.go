@@ -54,6 +54,7 @@ type request struct {
 	WantRate float64 `json:"wantRate,omitempty"`
 	Fixed    bool    `json:"fixed,omitempty"`
 	Fill     bool    `json:"fill,omitempty"`
+	Pressed  bool    `json:"pressed,omitempty"`
 
 	// Op makes it an operator's request. Bucket is the text that an import takes in.
 	Op     lease.Op `json:"op,omitempty"`
@@ -113,7 +114,7 @@ func encodeSync(r *protocol.Request) string {
 		Take: r.Take, Claim: r.Claim, Reserve: r.Reserve,
 
 		Demand: wish.Demand, Cost: wish.Cost, WantCap: wish.Cap, LeastCap: wish.LeastCap, WantRate: wish.Rate,
-		Fixed: wish.Fixed, Fill: wish.Fill,
+		Fixed: wish.Fixed, Fill: wish.Fill, Pressed: wish.Pressed,
 	}
 	for _, w := range r.Waiters {
 		q.Wait = append(q.Wait, waiter{N: w.N, Waited: toMicros(w.Waited), Patience: toMicros(w.Patience)})

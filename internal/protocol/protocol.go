@@ -109,6 +109,9 @@ type Wish struct {
 	Cap, LeastCap, Rate float64
 	// Fixed says that the user chose the lease size. Fill asks for tokens up to the cap.
 	Fixed, Fill bool
+	// Pressed says that callers want more than they get: they wait, or they come back
+	// before they were told to.
+	Pressed bool
 }
 
 // Reply is the store's answer to a Request.

@@ -142,6 +142,25 @@ local function spendLater(bucket, tokens, delay, longestQueue)
   end
 end
 
+-- Returns what is left of some unused tokens once they have paid for the refill that may
+-- have overflowed since they were booked.
+--
+-- Refill overflows only once, however many nodes had unused tokens meanwhile. So the
+-- ledger remembers a stretch of time that is paid for. Tokens pay for the earliest time
+-- that they can, since they would have been the first to overflow.
+local function lessOverflow(bucket, ledger, tokens, bookedAt)
+  local perTime = ledger.rate / SECOND
+  if perTime == 0 then return tokens end
+  bookedAt = min(bookedAt, bucket.at)
+  if bookedAt > ledger.paidTo then ledger.paidFrom, ledger.paidTo = bookedAt, bookedAt end
+  tokens = tokens - perTime * max(0, ledger.paidFrom - bookedAt)
+  if tokens <= 0 then return 0 end
+  local due = perTime * (bucket.at - ledger.paidTo)
+  ledger.paidFrom = min(ledger.paidFrom, bookedAt)
+  ledger.paidTo = tokens >= due and bucket.at or ledger.paidTo + floor(tokens / perTime)
+  return tokens - due
+end
+
 -- Takes back tokens that were booked as spent at a time, and never used.
 --
 -- Had they stayed in the bucket, it might have been full since, and then some refill
@@ -150,8 +169,8 @@ end
 local function restore(bucket, tokens, bookedAt)
   if tokens <= 0 then return end
   for _, ledger in ipairs(bucket.ledgers) do
-    local back = tokens - ledger.rate * max(0, bucket.at - bookedAt) / SECOND
-    if back > 0 and bookedAt >= ledger.cutAt then
+    local back = bookedAt >= ledger.cutAt and lessOverflow(bucket, ledger, tokens, bookedAt) or 0
+    if back > 0 then
       local turns = usedByTurns(bucket, ledger)
       local ceiling = turns > 0 and ledger.burst - bucket.withheld - bucket.caps - turns or FOREVER
       ledger.level = max(ledger.level, min(ledger.level + back, ceiling))

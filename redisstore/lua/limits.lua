@@ -10,7 +10,7 @@ local FULL = 1e15
 local MAX_LARGER_LIMITS = 3
 
 local function newLedger(rate, burst, level, used)
-  return { rate = rate, burst = burst, level = level, used = used, cut = 0, cutAt = 0 }
+  return { rate = rate, burst = burst, level = level, used = used, cut = 0, cutAt = 0, paidFrom = 0, paidTo = 0 }
 end
 
 -- Returns the ledger of the nodes' own limit.
@@ -115,7 +115,7 @@ local function endOverride(bucket)
   releaseWithheld(bucket)
   table.remove(bucket.ledgers)
   for i, ledger in ipairs(bucket.ledgers) do bucket.ledgers[i] = withoutOverrideDebt(bucket, ledger) end
-  bucket.overrideUntil, bucket.overrideSpent = 0, 0
+  bucket.overrideUntil, bucket.overrideSpent, bucket.raised = 0, 0, 0
   reconcile(bucket)
 end
 
@@ -124,6 +124,7 @@ local function setOverride(bucket, rate, burst, ends)
   -- Blocking and Unlimited keep no count that the next override could go on from.
   if old.burst == 0 or old.burst == FULL then endOverride(bucket) end
   releaseWithheld(bucket)
+  local before = inForce(bucket).level
   if bucket.overrideUntil > 0 then
     ledgers[#ledgers] = derive(bucket, old, rate, burst)
     if burst > old.burst then boundBy(bucket, inForce(bucket), withoutOverrideDebt(bucket, ownLedger(bucket))) end
@@ -132,14 +133,18 @@ local function setOverride(bucket, rate, burst, ends)
     local from = inForce(bucket).burst == 0 and ledgers[#ledgers - 1] or inForce(bucket)
     ledgers[#ledgers + 1] = derive(bucket, from, rate, burst)
   end
-  bucket.overrideUntil = ends
+  bucket.overrideUntil, bucket.raised = ends, bucket.raised + max(0, inForce(bucket).level - before)
   reconcile(bucket)
 end
 
 local function reset(bucket)
-  bucket.withheld, bucket.turnsEnd, bucket.overrideSpent = 0, 0, 0
+  releaseWithheld(bucket)
+  bucket.overrideSpent = 0
   for _, ledger in ipairs(bucket.ledgers) do
-    ledger.level, ledger.used, ledger.cut, ledger.cutAt = FULL, 0, bucket.exposure, bucket.at
+    -- Waiters that have their turns will still be admitted.
+    local turns = min(usedByTurns(bucket, ledger), ledger.used)
+    ledger.level = ledger.burst > 0 and max(ledger.level, ledger.burst - bucket.caps - turns) or FULL
+    ledger.used, ledger.cut, ledger.cutAt = turns, bucket.exposure, bucket.at
   end
   reconcile(bucket)
 end

@@ -39,9 +39,11 @@ local function notePace(bucket, request, tokens)
   end
   local tooMany = bucket.paceTokens > KEPT_BURST * (burst + rate * (bucket.at - bucket.paceSince) / SECOND)
   local tooLow = inForce(bucket).level < max((KEPT_BURST - 0.5) * burst, (1 - KEPT_BURST) * burst - 2 * bucket.caps)
+  -- One burst by a client that then waits as it is told is not worth leasing for.
+  local lasting = rate * (bucket.at - bucket.paceSince) / SECOND > 2 * burst
   if bucket.demand + bucket.coldDemand < KEPT_RATE * rate then
     bucket.busy = 0
-  elseif tooMany or tooLow then
+  elseif (tooMany or tooLow) and (request.pressed or lasting) then
     bucket.busy = 1
   end
 end
@@ -90,12 +92,14 @@ local function affordableLease(bucket, request, lease, cap, rate)
   local otherCaps = bucket.caps - lease.cap
   cap = floor(min(cap, caps - otherCaps, (burst - otherCaps) / 2))
   cap = max(lease.cap, cap >= request.leastCap and cap or 0)
+  -- While the unleased slice lacks the call that setAside keeps there, it needs the rate itself.
+  if not request.pressed and inForce(bucket).level + EPSILON < ceil(request.cost) then rate = min(rate, lease.rate) end
   return cap, max(lease.rate, cap > 0 and min(rate, rates - bucket.rates + lease.rate) or 0)
 end
 
 -- Returns the tokens that a node with a lease must leave for those that have none.
--- With a leased rate that is at least one call, so that a client who was told to come
--- back is admitted on whichever node it reaches.
+-- With a leased rate that is at least one call, so that a client who is told to come
+-- back is admitted on whichever node it reaches. Clients that press on are not listening.
 local function setAside(bucket, request, lease)
   if keptForHalf(bucket) and not request.fixed then return 0 end -- the grants leave far more
   local demand, aside = bucket.coldDemand + bucket.unserved, 0
@@ -104,6 +108,6 @@ local function setAside(bucket, request, lease)
     local perTTL = usableLimit(bucket) * request.ttl / SECOND
     aside = perTTL * demand / (bucket.demand + bucket.coldDemand) / 4 + min(1, perTTL / 10)
   end
-  if lease.rate > 0 then aside = max(aside, ceil(request.cost or 1)) end
+  if lease.rate > 0 and not request.pressed then aside = max(aside, ceil(request.cost or 1)) end
   return floor(min(aside, room / 4))
 end

@@ -10,10 +10,20 @@
 -- The numbers that a bucket stores by name, where they are not zero.
 local NAMED = {
   'leases', 'caps', 'rates', 'demand', 'unserved', 'exposure', 'slowest', 'coldDemand', 'scanAt', 'lastExpiry',
-  'heldUntil', 'skew', 'pausedUntil', 'overrideUntil', 'overrideSpent', 'warmAt', 'warm', 'withheld',
+  'heldUntil', 'skew', 'pausedUntil', 'overrideUntil', 'overrideSpent', 'raised', 'warmAt', 'warm', 'withheld',
   'drainUntil', 'drainId', 'drainSince', 'drainTokens', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil',
   'busy', 'paceSince', 'paceTokens',
 }
+
+local LEDGER_NOTES = { 'cut', 'cutAt', 'paidFrom', 'paidTo' }
+local LEDGER = { 'rate', 'burst', 'level', 'used', 'cut', 'cutAt', 'paidFrom', 'paidTo' }
+-- After an outage the nodes all come back within this time, and share what has been paid for.
+local RETURN_TIME = 10 * SECOND
+
+local function readNumbers(into, names, numbers)
+  for i = 1, #names do into[names[i]] = numbers[names[i]] or 0 end
+  return into
+end
 
 -- Spells those of the named numbers that are not zero, as the members of a JSON object.
 local function spellMembers(members, names, numbers)
@@ -66,16 +76,14 @@ end
 local function parseLedgers(bucket, extras, level, rate, burst)
   local ledgers = {}
   if extras.beneath then
-    for i, v in ipairs(extras.beneath) do
-      ledgers[i] = { rate = v[1], burst = v[2], level = v[3], used = v[4], cut = v[5], cutAt = v[6] }
-    end
+    for i, numbers in ipairs(extras.beneath) do ledgers[i] = readNumbers(newLedger(), LEDGER, numbers) end
   else
     if (extras.peak or 0) > burst then ledgers[1] = ledgerAt(bucket, rate, extras.peak, level) end
     if bucket.overrideUntil > 0 then ledgers[#ledgers + 1] = ledgerAt(bucket, rate, burst, level) end
   end
   if bucket.overrideUntil > 0 then rate, burst = extras.overrideRate or 0, extras.overrideBurst or 0 end
-  local current = ledgerAt(bucket, rate, burst, level)
-  current.used, current.cut, current.cutAt = extras.used or current.used, extras.cut or 0, extras.cutAt or 0
+  local current = readNumbers(ledgerAt(bucket, rate, burst, extras.level or level), LEDGER_NOTES, extras)
+  current.used = extras.used or current.used
   ledgers[#ledgers + 1] = current
   return ledgers
 end
@@ -83,8 +91,8 @@ end
 -- Returns the bucket as it was at its last write. A missing key is a full bucket.
 local function parseBucket(text, kind, readerTTL)
   local v = kind == 'none' and { VERSION, FULL, clock, 0, 0 } or decode(text, kind)
-  local extras, bucket = v[6] or {}, { at = v[3] }
-  for i = 1, #NAMED do bucket[NAMED[i]] = extras[NAMED[i]] or 0 end
+  local extras = v[6] or {}
+  local bucket = readNumbers({ at = v[3] }, NAMED, extras)
   bucket.ledgers = parseLedgers(bucket, extras, v[2], v[4] < 0 and -v[4] / 3600 or v[4], v[5])
   bucket.receipts = withTime(v[7] or '', digits(bucket.at))
   if kind ~= 'none' and not v[7] then
@@ -125,6 +133,7 @@ local function tidy(bucket)
   end
   for _, ledger in ipairs(bucket.ledgers) do
     if bucket.leases == 0 then ledger.cut = 0 end
+    if ledger.paidTo + RETURN_TIME <= now and bucket.keepUntil + bucket.pruneAt == 0 then ledger.paidFrom, ledger.paidTo = 0, 0 end
     if bucket.leases == 0 and bucket.pruneAt == 0 and ledger.cutAt + RECEIPT_LIFE <= now then ledger.cutAt = 0 end
   end
 end
@@ -134,19 +143,23 @@ local function spellBucket(bucket, ttl)
   local current, own, beneath, peak = inForce(bucket), ownLedger(bucket), {}, 0
   for i = 1, #bucket.ledgers - 1 do
     local ledger = bucket.ledgers[i]
-    beneath[i], peak = spellList({ ledger.rate, ledger.burst, ledger.level, ledger.used, ledger.cut, ledger.cutAt }), max(peak, ledger.burst)
+    beneath[i], peak = '{' .. table.concat(spellMembers({}, LEDGER, ledger), ',') .. '}', max(peak, ledger.burst)
   end
   -- The usual case is left out: the node that writes has just named the limit.
   local implied = ttl and bucket.heldUntil == bucket.at + ttl
   if implied then bucket.heldUntil = 0 end
   local members = spellMembers({}, NAMED, bucket)
-  spellMembers(members, { 'cut', 'cutAt', 'peak', 'overrideRate', 'overrideBurst' }, {
-    cut = current.cut, cutAt = current.cutAt, peak = peak > own.burst and peak,
+  spellMembers(members, LEDGER_NOTES, current)
+  -- An earlier release would keep the tokens that an override has added when the override
+  -- ends. So the level that it reads is without them, and the whole level is stored by name.
+  local level = current.level - min(bucket.raised, max(0, current.level))
+  spellMembers(members, { 'level', 'peak', 'overrideRate', 'overrideBurst' }, {
+    level = level ~= current.level and current.level, peak = peak > own.burst and peak,
     overrideRate = current ~= own and current.rate, overrideBurst = current ~= own and current.burst,
   })
   if bucket.leases > 0 then members[#members + 1] = '"used":' .. digits(current.used) end
   if #beneath > 0 then members[#members + 1] = '"beneath":[' .. table.concat(beneath, ',') .. ']' end
-  return digits(VERSION) .. ',' .. digits(current.level) .. ',' .. digits(bucket.at) .. ',' .. spellLimit(own.rate, own.burst)
+  return digits(VERSION) .. ',' .. digits(level) .. ',' .. digits(bucket.at) .. ',' .. spellLimit(own.rate, own.burst)
     .. ',{' .. table.concat(members, ',') .. '},"' .. bucket.receipts .. '"' .. (implied and spellTTL(ttl) or '')
 end
 

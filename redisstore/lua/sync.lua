@@ -122,7 +122,7 @@ local function sync(stored, request)
   local reply = { turns = {}, spent = 0, aside = 0, fairCap = 0, fairRate = 0 }
   if request.wait and not refusing then lease.spent = giveTurns(bucket, request, reply.turns, 0) end
   local waiting = request.wait and #reply.turns < #request.wait
-  local taken = not refusing and not waiting and fitting(inForce(bucket).level - (lease.rate > 0 and setAside(bucket, request, lease) or 0), takes) or 0
+  local taken = not refusing and not waiting and fitting(inForce(bucket).level - (lease.rate > 0 and not request.pressed and setAside(bucket, request, lease) or 0), takes) or 0
 
   local mayLease = (request.demand or request.claim) and canHoldLeases(stored)
   if request.claim and mayLease and bucket.caps <= inForce(bucket).burst then

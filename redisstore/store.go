@@ -1,5 +1,5 @@
 // Package redisstore keeps the global buckets of package lease in Redis or
-// Valkey: a single server, Sentinel, Cluster or a Ring.
+// Valkey: a single server, Sentinel, Cluster, a Ring, or servers behind a proxy.
 //
 // Each bucket is one Redis key, changed only by one Lua script. The store starts
 // no goroutine of its own and leaves the client's options alone.
@@ -7,6 +7,8 @@ package redisstore
 
 import (
 	"context"
+	"reflect"
+	"strings"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -24,12 +26,31 @@ type Store struct {
 	shardOf func(ctx context.Context, key string) (*redis.Client, error)
 	// mapped says that shardOf has what it needs to answer without I/O.
 	mapped atomic.Bool
-	// oneKeyPerCall is set where a script's keys would have to share a slot.
-	oneKeyPerCall atomic.Bool
-	hurried       atomic.Pointer[hurriedClient]
+	// inProcess is set for the client behind package leasetest, which only runs scripts.
+	inProcess bool
+	oneServer oneServerProof
+	// noNotifications says that go-redis has given up on maintenance notifications.
+	noNotifications atomic.Bool
 }
 
-var _ lease.Store = (*Store)(nil)
+// clusterClient and ringClient are what the store uses of the two clients that
+// spread keys over servers.
+type (
+	clusterClient interface {
+		MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+		ForEachMaster(ctx context.Context, visit func(context.Context, *redis.Client) error) error
+	}
+	ringClient interface {
+		GetShardClientForKey(key string) (*redis.Client, error)
+		ForEachShard(ctx context.Context, visit func(context.Context, *redis.Client) error) error
+	}
+)
+
+var (
+	_ lease.Store   = (*Store)(nil)
+	_ clusterClient = (*redis.ClusterClient)(nil)
+	_ ringClient    = (*redis.Ring)(nil)
+)
 
 // DefaultPrefix starts every Redis key, unless WithPrefix says otherwise.
 const DefaultPrefix = "tl:"
@@ -45,13 +66,15 @@ func WithPrefix(prefix string) Option { return func(s *Store) { s.prefix = prefi
 // client, after the limiters.
 func New(client redis.UniversalClient, options ...Option) *Store {
 	s := &Store{client: client, prefix: DefaultPrefix}
+	// Asking for methods, and not types, also finds a client that a struct embeds.
 	switch c := client.(type) {
-	case *redis.ClusterClient:
+	case clusterClient:
 		s.shardOf = c.MasterForKey
-	case *redis.Ring:
+	case ringClient:
 		s.shardOf = func(_ context.Context, key string) (*redis.Client, error) { return c.GetShardClientForKey(key) }
+	case interface{ InProcess() }:
+		s.inProcess = true
 	}
-	s.oneKeyPerCall.Store(s.shardOf != nil)
 	for _, option := range options {
 		option(s)
 	}
@@ -61,14 +84,37 @@ func New(client redis.UniversalClient, options ...Option) *Store {
 // Shard returns the address of the server that holds a key, or "" while there is
 // only one or the map of them is unknown.
 func (s *Store) Shard(name, key string) string {
+	if shard := s.shard(name, key); shard != nil {
+		return shard.Options().Addr
+	}
+	return ""
+}
+
+func (s *Store) shard(name, key string) *redis.Client {
 	if !s.mapped.Load() {
-		return ""
+		return nil
 	}
 	shard, err := s.shardOf(context.Background(), s.Key(name, key))
 	if err != nil {
-		return ""
+		return nil
 	}
-	return shard.Options().Addr
+	return shard
+}
+
+// SharesBuckets says that another store is known to hold the same buckets: it has the
+// same prefix, and the same client or a client of the same server and database.
+func (s *Store) SharesBuckets(other lease.Store) bool {
+	o, ok := other.(*Store)
+	if !ok || o.prefix != s.prefix {
+		return false
+	}
+	a, aPlain := s.client.(*redis.Client)
+	b, bPlain := o.client.(*redis.Client)
+	// Sentinel clients all have one stand-in for an address, which has no port.
+	if aPlain && bPlain && strings.Contains(a.Options().Addr, ":") {
+		return a.Options().Addr == b.Options().Addr && a.Options().DB == b.Options().DB
+	}
+	return reflect.ValueOf(s.client).Comparable() && s.client == o.client
 }
 
 // Sync runs the script for each sync's key.
@@ -78,13 +124,14 @@ func (s *Store) Sync(ctx context.Context, syncs []*protocol.Exchange) {
 	for i, sync := range syncs {
 		r := &sync.Request
 		calls[i].key = s.Key(r.Name, r.Key)
-		if i > 0 && sameCold(r, &syncs[i-1].Request) {
+		if i > 0 && encodeAlike(r, &syncs[i-1].Request) {
 			calls[i].request = calls[i-1].request
 		} else {
 			calls[i].request = encodeSync(r)
 		}
-		// A repeat can waste tokens, which is safe, but must not mint a refund twice.
-		once = once || r.Owed < 0
+		// The script knows a repeat by its receipt, which a node of an earlier release can
+		// erase. A repeat then wastes tokens, which is safe, unless it is a refund.
+		once = once || r.Report.Owed < 0
 	}
 	s.run(ctx, calls, once)
 	for i, sync := range syncs {
@@ -96,21 +143,24 @@ func (s *Store) Sync(ctx context.Context, syncs []*protocol.Exchange) {
 
 // Apply changes a bucket for the whole fleet.
 func (s *Store) Apply(ctx context.Context, name, key string, change lease.Change) error {
-	_, err := s.operate(ctx, name, key, change)
+	q, err := changeRequest(change)
+	if err == nil {
+		_, err = s.operate(ctx, name, key, q)
+	}
 	return err
 }
 
 // Inspect reads a bucket.
 func (s *Store) Inspect(ctx context.Context, name, key string) (lease.Bucket, error) {
-	reply, err := s.operate(ctx, name, key, lease.Change{Op: "inspect"})
+	reply, err := s.operate(ctx, name, key, request{Op: opInspect})
 	if err != nil || reply == "" {
 		return lease.Bucket{}, err
 	}
 	return decodeBucket(reply)
 }
 
-func (s *Store) operate(ctx context.Context, name, key string, change lease.Change) (string, error) {
-	calls := []scriptCall{{key: s.Key(name, key), request: encodeChange(change)}}
-	s.run(ctx, calls, change.Op == lease.OpReset)
+func (s *Store) operate(ctx context.Context, name, key string, q request) (string, error) {
+	calls := []scriptCall{{key: s.Key(name, key), request: q.encode()}}
+	s.run(ctx, calls, q.Op == lease.OpReset)
 	return calls[0].reply, calls[0].err
 }

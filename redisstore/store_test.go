@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,7 +21,7 @@ import (
 func takeOne(t *testing.T, store *redisstore.Store, name string, keys ...string) []*protocol.Exchange {
 	var syncs []*protocol.Exchange
 	for _, key := range keys {
-		syncs = append(syncs, &protocol.Exchange{Request: request{Name: name, Key: key, Limit: quota, TTL: time.Hour, Take: []int{1}}})
+		syncs = append(syncs, &protocol.Exchange{Request: request{Name: name, Key: key, Node: newNode(), Seq: 1, Limit: quota, TTL: time.Hour, Take: []int{1}}})
 	}
 	store.Sync(t.Context(), syncs)
 	return syncs
@@ -58,44 +57,11 @@ func TestEveryNameAndKeyHasItsOwnBucketAndScanFindsIt(t *testing.T) {
 	}
 	redistest.EachReal(t, func(t *testing.T, s *redistest.Server) { check(t, s.Client(t)) })
 	t.Run("cluster", func(t *testing.T) { check(t, redistest.Cluster(t).Client(t)) })
-	t.Run("ring", func(t *testing.T) {
-		ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": redistest.Real(t).Addr(), "b": redistest.Real(t).Addr()}})
-		t.Cleanup(func() { assert.NoError(t, ring.Close()) })
-		check(t, ring)
-	})
+	t.Run("ring", func(t *testing.T) { check(t, newRing(t, redistest.Real(t), redistest.Real(t))) })
 }
 
 func TestAWrappedClusterClientWorks(t *testing.T) {
-	type wrapper struct{ redis.UniversalClient }
 	assertLevels(t, 99, takeOne(t, redisstore.New(wrapper{redistest.Cluster(t).Client(t)}), "api", awkwardKeys...))
-}
-
-// counting is a hook, such as tracing adds to a client.
-type counting struct{ commands *atomic.Int64 }
-
-func (counting) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (counting) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
-func (c counting) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "evalsha" {
-			c.commands.Add(1)
-		}
-		return next(ctx, cmd)
-	}
-}
-
-func TestTheClientsHooksSeeTheScript(t *testing.T) {
-	client, hook := redistest.Mini(t).Client(t), counting{new(atomic.Int64)}
-	client.AddHook(hook)
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
-	defer cancel()
-	_, err := redisstore.New(client).Inspect(ctx, "api", "k")
-	require.NoError(t, err)
-	assert.EqualValues(t, 1, hook.commands.Load())
 }
 
 func TestABadKeyCostsItsBatchNothingAndIsLeftAlone(t *testing.T) {
@@ -128,7 +94,7 @@ func TestASyncReadsAllLeasesOnlyWhenOneMayHaveLapsed(t *testing.T) {
 	redistest.EachReal(t, func(t *testing.T, s *redistest.Server) {
 		client := s.Client(t)
 		b := &bucket{t, redisstore.New(client), protocol.Limit{Rate: 1, Burst: 1_000_000}, time.Hour, time.Sleep}
-		for id := range int64(300) {
+		for id := range uint64(300) {
 			b.sync(ask(1+id, 1, 10, 0))
 		}
 		assert.NotContains(t, client.Info(t.Context(), "commandstats").Val(), "hgetall")

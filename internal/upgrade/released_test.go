@@ -15,7 +15,7 @@ import (
 	"github.com/tokenlease/tokenlease/lease"
 )
 
-const releasedScript = "../../redisstore/sync.lua"
+const releasedScript = "../../redisstore/testdata/released.lua"
 
 // request is the JSON that the released script reads.
 type request map[string]any

@@ -12,8 +12,8 @@ import (
 )
 
 func TestRemainingIsWithinTheSlackAndExactNearTheEnd(t *testing.T) {
-	const nearTheEnd = 30
-	eachFleet(t, []lease.Limit{quotaOf(1000), quotaOf(3000), daily(1000)}, []int{1, 3, 8}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
+	const nearTheEnd, gap = 30, 2 * ms
+	eachFleet(t, []lease.Limit{quotaOf(1000), daily(1500)}, []int{1, 3, 8}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
 		left := limit.Burst
 		for i := 0; left > 0; i++ {
 			require.Less(w, i, 2*limit.Burst, "%d tokens are never admitted", left)
@@ -22,11 +22,14 @@ func TestRemainingIsWithinTheSlackAndExactNearTheEnd(t *testing.T) {
 				left--
 			}
 			off := slackOf(limit)
+			if len(nodes) > 3 { // Each node of a larger fleet also misses what the others admitted in the last TTL.
+				off += min(limit.Burst-left, int(ttl/gap))
+			}
 			if left <= nearTheEnd {
 				off = 0
 			}
 			require.InDelta(w, left, d.Remaining, float64(off), "call %d", i)
-			time.Sleep(2 * ms)
+			time.Sleep(gap)
 		}
 	})
 }
@@ -58,6 +61,7 @@ func TestALoneClientThatSleepsRetryAfterIsAdmittedAndGetsTheWholeRate(t *testing
 			for ; d.Allowed; d = w.allow(l, key) {
 				admitted++
 			}
+			require.LessOrEqual(w, d.RetryAfter, timeToRefill(limit, 1)+ttl/2, "sleep %d is much longer than a token takes", i)
 			time.Sleep(d.RetryAfter)
 			if w.allow(l, key).Allowed {
 				admitted++

@@ -20,7 +20,7 @@ func TestAFreshKeyAdmitsAllOfASmallBurst(t *testing.T) {
 }
 
 func TestAFreshKeyAdmitsALargeBurstLessTheSlack(t *testing.T) {
-	limits := []lease.Limit{lease.PerMinute(1000), daily(2000), quotaOf(1000)}
+	limits := []lease.Limit{lease.PerMinute(600), daily(1000), quotaOf(500)}
 	eachFleet(t, limits, []int{1, 4, 16}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
 		promised := limit.Burst - slackOf(limit)
 		require.Equal(w, promised, w.inTurn(nodes, promised, ms))

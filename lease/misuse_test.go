@@ -12,19 +12,19 @@ import (
 )
 
 func TestAllowAllNamesTheClashOfTwoLimitersOnOneBucket(t *testing.T) {
-	eachInWorld(t, []int{0, 100}, func(w *world, earlierCalls int) { // The checks are cold, or hot.
-		quick, slow := w.named("search", lease.PerMinute(6)), w.named("search", daily(50))
-		if earlierCalls > 0 {
-			quick, slow = w.named("search", quotaOf(10_000)), w.named("search", quotaOf(10_000))
-		}
-		w.inTurn([]*lease.Limiter{quick, slow}, earlierCalls, ms)
-		d, err := lease.AllowAll(w.Context(), lease.Check{Limiter: quick, Key: key}, lease.Check{Limiter: slow, Key: key})
+	type clash struct {
+		first, second lease.Limit
+		earlierCalls  int // Enough of them make the checks hot.
+	}
+	eachInWorld(t, []clash{{lease.PerMinute(6), daily(50), 0}, {quotaOf(10_000), quotaOf(10_000), 100}}, func(w *world, c clash) {
+		first, second := w.named("search", c.first), w.named("search", c.second)
+		w.inTurn([]*lease.Limiter{first, second}, c.earlierCalls, ms)
+		d, err := lease.AllowAll(w.Context(), lease.Check{Limiter: first, Key: key}, lease.Check{Limiter: second, Key: key})
 		assert.ErrorContains(w, err, "search")
 		assert.False(w, d.Allowed)
-		assert.True(w, w.allowAll(lease.Check{Limiter: quick, Key: "one"}, lease.Check{Limiter: slow, Key: "another"}).Allowed)
+		assert.True(w, w.allowAll(lease.Check{Limiter: first, Key: "one"}, lease.Check{Limiter: second, Key: "another"}).Allowed)
 		time.Sleep(quietTime)
-		d = w.allow(slow, key)
-		assert.Equal(w, d.Limit.Burst-earlierCalls-1, d.Remaining, "the clash took tokens")
+		assert.Equal(w, c.second.Burst-c.earlierCalls, w.takeAll(second), "the clash took tokens")
 	})
 }
 

@@ -1,6 +1,7 @@
 package upgrade_test
 
 import (
+	"slices"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -11,59 +12,60 @@ import (
 
 // In a flood each node makes callsPerBeat calls in every beat.
 const (
-	beat          = 2 * time.Millisecond
-	callsPerBeat  = 2
-	floodPerNode  = callsPerBeat * float64(time.Second/beat)
-	releasedSide  = 0
-	upgradedSide  = 1
-	nodesEachSide = 2
+	beat         = 2 * time.Millisecond
+	callsPerBeat = 2
 )
 
-// fleet is half way through the upgrade.
+const releasedSide, upgradedSide = 0, 1
+
+// fleet is half way through the upgrade, with two nodes of each release.
 type fleet struct {
 	site
 	limit lease.Limit
-	ttl   time.Duration
 	sides [2][]node
 
-	window   *oracle.Window
-	admitted [2]int
-	leased   [2]bool
+	window     *oracle.Window
+	admitted   [2]int
+	bothLeased bool
 }
 
-func (s site) fleet(limit lease.Limit, ttl time.Duration) *fleet {
-	f := &fleet{site: s, limit: limit, ttl: ttl, window: oracle.NewWindow(float64(limit.Rate), float64(limit.Burst), patience)}
-	for range nodesEachSide {
-		old := s.releasedNode(limit, ttl)
-		old.demand = floodPerNode
-		if ttl > time.Second { // Or its leases would leave the other side too little to lease.
-			old.demand /= 2 * ttl.Seconds()
-		}
-		f.sides[releasedSide] = append(f.sides[releasedSide], old)
+// fleet starts the nodes. The released ones ask for leases of releasedCap tokens.
+func (s site) fleet(limit lease.Limit, ttl time.Duration, releasedCap int) *fleet {
+	f := &fleet{site: s, limit: limit, window: oracle.NewWindow(float64(limit.Rate), float64(limit.Burst), patience)}
+	for range 2 {
 		f.sides[upgradedSide] = append(f.sides[upgradedSide], s.newNode(limit, lease.WithLeaseTTL(ttl)))
+	}
+	// This release takes no lease beside large ones, so its nodes get a head start.
+	f.floodBeats(10)
+	for range 2 {
+		old := s.releasedNode(limit, ttl)
+		old.wantCap, old.demand = float64(releasedCap), callsPerBeat/beat.Seconds()
+		f.sides[releasedSide] = append(f.sides[releasedSide], old)
 	}
 	return f
 }
 
+func (f *fleet) total() int { return f.admitted[releasedSide] + f.admitted[upgradedSide] }
+
 // floodBeats calls on every node for so many beats, and counts the admissions.
-func (f *fleet) floodBeats(beats int) (admitted int) {
+func (f *fleet) floodBeats(beats int) int {
+	before := f.total()
 	for range beats {
 		for side, nodes := range f.sides {
-			for _, n := range nodes {
-				for range callsPerBeat {
-					if start := time.Since(f.start); n.allow() {
-						f.window.Admit(start, time.Since(f.start), 1)
-						f.admitted[side]++
-						admitted++
-					}
+			for _, n := range slices.Repeat(nodes, callsPerBeat) {
+				if start := time.Since(f.start); n.allow() {
+					f.window.Admit(start, time.Since(f.start), 1)
+					f.admitted[side]++
 				}
-				f.leased[side] = f.leased[side] || n.holdsLease()
 			}
 		}
+		f.bothLeased = f.bothLeased || f.holdsLease(releasedSide) && f.holdsLease(upgradedSide)
 		time.Sleep(beat)
 	}
-	return admitted
+	return f.total() - before
 }
+
+func (f *fleet) holdsLease(side int) bool { return slices.ContainsFunc(f.sides[side], node.holdsLease) }
 
 // flood ends with a beat after d, so that a stalled machine still offers calls once tokens are due.
 func (f *fleet) flood(d time.Duration) (admitted int) {
@@ -93,7 +95,7 @@ func (f *fleet) finish() int {
 		}
 	}
 	if f.virtual {
-		assert.Equal(f, [2]bool{true, true}, f.leased, "both sides should have held leases")
+		assert.True(f, f.bothLeased, "both sides should have held leases at once")
 	}
-	return f.admitted[releasedSide] + f.admitted[upgradedSide] + f.newNode(f.limit, lease.WithLeaseSize(1)).takeAll()
+	return f.total() + f.newNode(f.limit, lease.WithLeaseSize(1)).takeAll()
 }

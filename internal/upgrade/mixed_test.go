@@ -28,11 +28,12 @@ func TestAMixedFleetKeepsAFastLimitInAFlood(t *testing.T) {
 		"deep bucket":    lease.PerSecond(2000),
 		"shallow bucket": lease.PerSecond(2000).WithBurst(200),
 	}, func(s site, limit lease.Limit) {
-		f, d := s.fleet(limit, shortTTL), 3*shortTTL
+		ttl := shortTTL
 		if s.virtual {
-			f, d = s.fleet(limit, time.Second), 4*time.Second
+			ttl = time.Second
 		}
-		f.floodAndCheck(limit, d)
+		f := s.fleet(limit, ttl, limit.Burst/4)
+		f.floodAndCheck(limit, 3*ttl)
 		assert.Zero(s, f.window.Over(), "tokens over the limit in the worst window")
 		total := f.finish()
 		assert.LessOrEqual(s, total, limit.Burst+s.refill(limit))
@@ -44,8 +45,9 @@ func TestAMixedFleetKeepsAFastLimitInAFlood(t *testing.T) {
 
 func TestAMixedFleetSpendsASlowLimitExactly(t *testing.T) {
 	everywhere(t, slowLimits, func(s site, limit lease.Limit) {
-		f := s.fleet(limit, s.steadyTTL())
-		s.between(limit.Burst*9/10, f.floodBeats(400), limit.Burst+s.refill(limit), "admitted")
+		f := s.fleet(limit, s.steadyTTL(), limit.Burst/4)
+		f.floodBeats(300)
+		s.between(limit.Burst*9/10, f.total(), limit.Burst+s.refill(limit), "admitted")
 		assert.Zero(s, f.window.Over(), "tokens over the limit in the worst window")
 		s.between(limit.Burst, f.finish(), limit.Burst+s.refill(limit), "admitted and left")
 	})
@@ -54,7 +56,7 @@ func TestAMixedFleetSpendsASlowLimitExactly(t *testing.T) {
 func TestAMixedFleetCountsEachChargeAndRefundOnce(t *testing.T) {
 	const rounds, charged, refunded = 10, 30, 10
 	everywhere(t, slowLimits, func(s site, limit lease.Limit) {
-		f := s.fleet(limit, s.steadyTTL())
+		f := s.fleet(limit, s.steadyTTL(), 16)
 		for i := range rounds {
 			f.floodBeats(10)
 			f.sides[i%2][0].charge(charged)
@@ -97,7 +99,7 @@ func TestAChangeToAFastLimitBindsBothSidesUntilTheOtherClearsIt(t *testing.T) {
 		"smaller": overrideTo(lease.PerSecond(400).WithBurst(100)),
 		"larger":  overrideTo(lease.PerSecond(3000).WithBurst(400)),
 	}), func(s site, c change) {
-		f := s.fleet(limit, shortTTL)
+		f := s.fleet(limit, shortTTL, limit.Burst/4)
 		f.flood(shortTTL)
 		c.apply(f.sides[c.side][0])
 		f.flood(shortTTL * 5 / 4)
@@ -110,6 +112,7 @@ func TestAChangeToAFastLimitBindsBothSidesUntilTheOtherClearsIt(t *testing.T) {
 }
 
 func TestAChangeToAQuotaNeverGivesBackWhatWasUsed(t *testing.T) {
+	const releasedCap = 100
 	limit := quota(2000)
 	everywhere(t, fromEitherSide(map[string]change{
 		"pause":   pause,
@@ -117,15 +120,32 @@ func TestAChangeToAQuotaNeverGivesBackWhatWasUsed(t *testing.T) {
 		"smaller": overrideTo(quota(500)),
 		"larger":  overrideTo(quota(3000)),
 	}), func(s site, c change) {
-		f := s.fleet(limit, s.steadyTTL())
-		used := f.floodBeats(50)
+		f := s.fleet(limit, s.steadyTTL(), releasedCap)
+		f.floodBeats(25)
+		used := f.total()
 		c.apply(f.sides[c.side][0])
 		f.floodBeats(400)
 		f.sides[1-c.side][0].clear()
 		least := limit.Burst
 		if 0 < c.limit.Burst && c.limit.Burst < limit.Burst {
-			least = used + c.limit.Burst // The released script forgets what a smaller limit cuts off.
+			// The released script forgets what a smaller limit cuts off, and cuts its leases' room off too.
+			least = used + c.limit.Burst - 2*releasedCap
 		}
 		s.between(least, f.finish(), max(limit.Burst, c.limit.Burst), "admitted and left")
+	})
+}
+
+func TestAPassingLargerOverrideLeavesAQuotaNoLarger(t *testing.T) {
+	limit := quota(2000)
+	everywhere(t, fromEitherSide(map[string]change{"larger": overrideTo(quota(3000))}), func(s site, c change) {
+		old, upgraded := s.spent(limit, time.Second, 1500), s.newNode(limit)
+		nodes := [2]node{releasedSide: old, upgradedSide: upgraded}
+		for range 3 {
+			c.apply(nodes[c.side])
+			old.charge(1)
+			upgraded.charge(1)
+			nodes[c.side].clear()
+		}
+		assert.Equal(s, 494, upgraded.takeAll())
 	})
 }

@@ -41,8 +41,8 @@ type releasedNode struct {
 	script *redis.Script
 	limit  lease.Limit
 	ttl    time.Duration
-	// demand is the tokens a second to lease for. With none, the node stays cold.
-	demand float64
+	// The node asks for a lease of wantCap tokens, for a demand in tokens a second.
+	wantCap, demand float64
 
 	id, seq, stamp                       int64
 	tokens, cap, rate, fairCap, fairRate float64
@@ -74,10 +74,6 @@ func (n *releasedNode) send(fields request) (reply []float64) {
 	return reply
 }
 
-func (n *releasedNode) takeCold(tokens int) bool {
-	return n.send(request{"take": []int{tokens}})[replySpent] > 0
-}
-
 func (n *releasedNode) allow() bool {
 	if n.advance(); n.cap > 0 && !n.at.Before(n.renewAt) {
 		n.renew(request{})
@@ -89,13 +85,8 @@ func (n *releasedNode) allow() bool {
 	case n.at.Before(n.dryUntil):
 		return false
 	}
-	var admitted bool
-	if n.demand == 0 {
-		admitted = n.takeCold(1)
-	} else {
-		admitted = n.renew(request{"take": []int{1}})[replySpent] > 0
-	}
-	if !admitted || n.demand > 0 && n.rate > 0 && n.tokens < 1 {
+	admitted := n.renew(request{"take": []int{1}})[replySpent] > 0
+	if !admitted || n.rate > 0 && n.tokens < 1 {
 		n.dryUntil = n.at.Add(min(n.ttl, time.Second) / 8)
 	}
 	return admitted
@@ -110,10 +101,9 @@ func (n *releasedNode) advance() {
 	}
 }
 
-// renew takes or extends a lease, sized as the release would.
+// renew takes or extends a lease.
 func (n *releasedNode) renew(q request) []float64 {
-	wantCap := min(n.demand*n.ttl.Seconds()/2, float64(n.limit.Burst)/2)
-	maps.Copy(q, request{"demand": n.demand, "wantCap": wantCap, "leastCap": 4, "fill": true})
+	maps.Copy(q, request{"demand": n.demand, "wantCap": n.wantCap, "leastCap": 4, "fill": true})
 	keep := min(n.fairCap, n.tokens)
 	if n.limit.Rate > 0 {
 		q["wantRate"] = min(1.3*n.demand, float64(n.limit.Rate))

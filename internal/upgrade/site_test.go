@@ -41,6 +41,7 @@ type site struct {
 
 // everywhere runs each case in virtual time, and then on each real server.
 func everywhere[C any](t *testing.T, cases map[string]C, test func(s site, c C)) {
+	t.Parallel()
 	t.Run("miniredis", func(t *testing.T) {
 		for key, c := range cases {
 			t.Run(key, func(t *testing.T) { inVirtualTime(t, func(s site) { test(s, c) }) })

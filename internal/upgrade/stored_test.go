@@ -13,7 +13,7 @@ import (
 // spent returns a released node that has taken some of a fresh key's tokens.
 func (s site) spent(limit lease.Limit, ttl time.Duration, tokens int) *releasedNode {
 	old := s.releasedNode(limit, ttl)
-	require.True(s, old.takeCold(tokens))
+	require.EqualValues(s, tokens, old.send(request{"take": []int{tokens}})[replySpent])
 	return old
 }
 
@@ -52,7 +52,7 @@ func TestAReleasedDebtIsStillOwed(t *testing.T) {
 func TestAReleasedLeaseKeepsItsSliceUntilItGoesBack(t *testing.T) {
 	everywhere(t, map[string]lease.Limit{"quota": quota(1000), "hourly": lease.PerHour(1000)}, func(s site, limit lease.Limit) {
 		old := s.releasedNode(limit, patience)
-		old.demand = 5
+		old.wantCap, old.demand = 150, 5
 		require.True(s, old.allow())
 		held := int(old.tokens)
 		require.Greater(s, held, 100)
@@ -71,7 +71,7 @@ func TestAReleasedLeaseKeepsItsSliceUntilItGoesBack(t *testing.T) {
 func TestAReleasedLeaseThatLapsesCountsAsSpent(t *testing.T) {
 	inVirtualTime(t, func(s site) {
 		old := s.releasedNode(quota(1000), time.Second)
-		old.demand = 200
+		old.wantCap, old.demand = 100, 200
 		require.True(s, old.allow())
 		time.Sleep(2 * time.Second)
 		n := s.newNode(quota(1000))

@@ -51,7 +51,7 @@ func (f *faultyStore) Sync(ctx context.Context, exchanges []*lease.Exchange) {
 	if lose {
 		<-ctx.Done()
 		for _, e := range exchanges {
-			*e = lease.Exchange{Request: e.Request, Err: ctx.Err()}
+			e.Reply, e.Err = lease.Exchange{}.Reply, ctx.Err()
 		}
 	}
 }

@@ -1,0 +1,64 @@
+package histories
+
+import (
+	"math"
+	"testing"
+	"time"
+)
+
+func TestRemainingOfALoneClient(t *testing.T) {
+	explore(t, func(h *history) {
+		f := newFleet(h, h.anyLimit(), roomy)
+		defer f.stop()
+		verbs := f.mix(allowAll, wait, charge, refund)
+		for on, n := range f.traffic(200) {
+			c := f.newCall(pick(h.dice, verbs...), on, n)
+			c.byDeadline = c.verb == wait // A cancelled waiter's turn would still be booked at the next call.
+			f.checkRemaining(f.do(c), !f.everLeased())
+		}
+	}, admitted, refused, leased, neverLeased)
+}
+
+func TestRemainingInACrowd(t *testing.T) {
+	explore(t, func(h *history) {
+		f := newFleet(h, h.anyLimit(), roomy)
+		defer f.stop()
+		verbs := f.mix(allowAll, charge, refund)
+		for on, n := range f.traffic(250) {
+			c := f.newCall(pick(h.dice, verbs...), on, n)
+			f.running.Go(func() { f.do(c) })
+		}
+		f.calm()
+		for _, c := range f.calls {
+			f.checkRemaining(c, false)
+		}
+	}, admitted, refused, leased)
+}
+
+func (f *fleet) checkRemaining(c *call, exact bool) {
+	if !c.decided() || c.Name != mainName {
+		return
+	}
+	if !c.Allowed && c.Remaining >= c.n {
+		f.failAt(c.end, "refused though told that enough remain: %v", c)
+	}
+	central := f.central(c.end)
+	// Remaining is rounded down, and the store decided at some instant within the call.
+	margin := 1 + central.rounding() + central.refill(max(2*f.roundTrip, c.end-c.start))
+	if !exact {
+		margin += central.slack() + f.moved(c.start-ttl, c.end)
+	}
+	if want := max(0, central.levelAt(c.end)); math.Abs(float64(c.Remaining)-want) > margin {
+		f.failAt(c.end, "wrong Remaining: want %.3f within %.3f (exact %t): %v", want, margin, exact, c)
+	}
+}
+
+// moved returns the tokens admitted, charged or refunded by the calls that ran between two times.
+func (f *fleet) moved(from, to time.Duration) (tokens float64) {
+	for _, c := range f.calls {
+		if from <= c.end && c.start <= to {
+			tokens += math.Abs(float64(c.spent()))
+		}
+	}
+	return tokens
+}

@@ -8,7 +8,7 @@ import (
 	"github.com/tokenlease/tokenlease/lease"
 )
 
-const nearTheLimit state = "window within a tenth of the limit"
+const nearTheLimit state = "window within a hundredth of the limit"
 
 func TestNeverOver(t *testing.T) {
 	explore(t, func(h *history) {
@@ -16,14 +16,36 @@ func TestNeverOver(t *testing.T) {
 		defer o.stop()
 		changes := h.oneIn(2)
 		o.storm(func(busy *node) {
-			if changes && !h.oneIn(6) {
+			switch {
+			case h.oneIn(3):
+				o.stampede()
+			case changes && !h.oneIn(6):
 				o.meddle(busy)
-			} else if h.oneIn(2) {
+			case h.oneIn(2):
 				o.crash(busy)
 			}
 		})
 		o.checkWindows()
 	}, append(stormStates, crashed, nearTheLimit)...)
+}
+
+// stampede asks every node that holds a lease, and one more, for all that it will
+// give. Only a fleet that is emptied shows how much it held.
+func (f *fleet) stampede() {
+	another := f.anyNode()
+	for _, on := range f.nodes {
+		if on != another && on.main.Stats().Leases == 0 {
+			continue
+		}
+		f.running.Go(func() {
+			for n, tries := max(1, f.limit.Burst/2), 20; n > 0 && tries > 0; tries-- {
+				if !f.do(&call{verb: allow, node: on, n: n}).admitted() {
+					n /= 3
+				}
+			}
+		})
+		time.Sleep(time.Nanosecond)
+	}
 }
 
 // checkWindows tries every window from the start of one admitted call to the end
@@ -48,7 +70,7 @@ func (o *operator) checkWindows() {
 			if float64(tokens) > allowed {
 				o.failAt(last.end, "over the limit: %d admitted since %v, and %.3f allowed", tokens, first.start, allowed)
 				return
-			} else if float64(tokens) > 0.9*allowed {
+			} else if float64(tokens) > 0.99*allowed {
 				o.reach(nearTheLimit)
 			}
 		}

@@ -63,7 +63,7 @@ func (l *link) Sync(ctx context.Context, exchanges []*lease.Exchange) {
 			continue
 		}
 		e.Reply, e.Err = replies[i].Reply, replies[i].Err
-		if e.Request.Name == mainName && e.Request.Key == key {
+		if e.Request.Name == mainName && e.Request.Key == key && !e.Reply.Repeat {
 			l.answered = append(l.answered, sent)
 		}
 	}

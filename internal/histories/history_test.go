@@ -3,6 +3,7 @@ package histories
 import (
 	"flag"
 	"fmt"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +16,13 @@ var (
 	histories  = flag.Uint64("histories", defaultHistories, "how many histories each test plays")
 	lastEvents = flag.Int("events", 30, "how many events a failure prints")
 )
+
+func TestMain(m *testing.M) {
+	// The Lua interpreter makes much garbage and keeps little, so the default
+	// setting would spend a fifth of the run collecting.
+	debug.SetGCPercent(800)
+	m.Run()
+}
 
 // The defaults that the promises are stated for. They are repeated here so that
 // a change to the limiter cannot loosen the checks.

@@ -78,8 +78,11 @@ func (a *account) adopt(limit lease.Limit) {
 	a.high.change(a.now(), limit)
 }
 
-func (a *account) override(limit lease.Limit, d time.Duration) {
-	a.must("Override", a.anyNode().main.Override(context.Background(), key, limit, d))
+// override returns the node that it called, which alone must know of it at once.
+func (a *account) override(limit lease.Limit, d time.Duration) *node {
+	on := a.anyNode()
+	a.must("Override", on.main.Override(context.Background(), key, limit, d))
+	return on
 }
 
 func (a *account) raise() {
@@ -90,7 +93,7 @@ func (a *account) raise() {
 	a.setLimit(a.nodes, limit)
 	a.adopt(limit)
 	if caps == 0 && !a.byFunc {
-		a.spendAllAtOnce()
+		a.spendAllAtOnce(a.anyNode())
 	}
 }
 
@@ -105,23 +108,23 @@ func (a *account) cut() {
 func (a *account) lastingOverride() {
 	limit, caps := pick(a.dice, a.larger(a.limit), a.smaller(a.limit)), a.leasesOut()
 	raised := limit.Burst > a.limit.Burst
-	a.override(limit, 0)
+	on := a.override(limit, 0)
 	a.adopt(limit)
 	if !raised {
 		a.extra = caps
 	} else if caps == 0 {
-		a.spendAllAtOnce()
+		a.spendAllAtOnce(on)
 	}
 }
 
 // spendAllAtOnce checks, half of the time, that a raised burst is there with no delay.
-func (a *account) spendAllAtOnce() {
+func (a *account) spendAllAtOnce(on *node) {
 	n := int(a.low.levelAt(a.now()) - a.margin())
 	if n < 1 || a.oneIn(2) {
 		return
 	}
 	a.reach(spentAtOnce)
-	c := a.do(a.newCall(allow, a.anyNode(), n))
+	c := a.do(a.newCall(allow, on, n))
 	if a.book(c); !c.admitted() {
 		a.failf("a raised burst could not be spent at once: %v", c)
 	}

@@ -15,6 +15,7 @@ var (
 	onlySeed   = flag.Uint64("seed", 0, "play only the history with this seed")
 	histories  = flag.Uint64("histories", defaultHistories, "how many histories each test plays")
 	lastEvents = flag.Int("events", 30, "how many events a failure prints")
+	logSyncs   = flag.Bool("syncs", false, "count each sync that the store runs as an event")
 )
 
 func TestMain(m *testing.M) {

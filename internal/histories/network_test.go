@@ -54,6 +54,11 @@ func (l *link) Sync(ctx context.Context, exchanges []*lease.Exchange) {
 	replies, err := carry(ctx, l, true, func() ([]*lease.Exchange, error) {
 		run := copyOf(requests)
 		l.net.store.Sync(context.Background(), run)
+		for _, e := range run {
+			if *logSyncs {
+				l.net.logf("slot %d: sync %+v", l.slot, *e)
+			}
+		}
 		return run, nil
 	})
 	l.mu.Lock()

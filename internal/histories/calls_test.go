@@ -84,11 +84,11 @@ func (c *call) spent() int {
 type ledger struct {
 	mu    sync.Mutex
 	calls []*call
-	// refundable is what was admitted and has not been offered back.
-	refundable int
+	// unrefunded lacks the tokens that were admitted, and neither refilled nor offered back.
+	unrefunded bucket
 }
 
-// newCall fills in the details of a call. A refund is of tokens that were admitted.
+// newCall fills in the details of a call.
 func (f *fleet) newCall(v verb, on *node, n int) *call {
 	c := &call{verb: v, node: on, n: n}
 	switch v {
@@ -96,16 +96,21 @@ func (f *fleet) newCall(v verb, on *node, n int) *call {
 		c.secondN, c.secondFirst = spread(f.dice, 1, max(1, min(1000, f.secondLimit.Burst/4))), f.oneIn(2)
 	case wait:
 		c.patience, c.byDeadline = spread(f.dice, 10*time.Millisecond, 4*ttl), f.oneIn(2)
-	case refund:
-		f.ledger.mu.Lock()
-		defer f.ledger.mu.Unlock()
-		c.n = min(n, f.refundable)
-		f.refundable -= c.n
 	}
 	if f.maxKeys > 0 && f.oneIn(10) {
 		c.strangers = f.maxKeys + 1
 	}
 	return c
+}
+
+// refundable returns how much of n can be refunded without filling the bucket. What
+// a larger refund comes to depends on which of the calls in flight it overtakes.
+func (f *fleet) refundable(n int) int {
+	f.ledger.mu.Lock()
+	defer f.ledger.mu.Unlock()
+	n = min(n, int(f.unrefunded.burst-f.unrefunded.levelAt(f.now())))
+	f.unrefunded.take(f.now(), -n)
+	return n
 }
 
 // do makes the call, and records it.
@@ -125,7 +130,7 @@ func (f *fleet) do(c *call) *call {
 	f.logf("%v", c)
 	switch {
 	case c.admitted():
-		f.refundable += c.n
+		f.unrefunded.take(c.end, c.n)
 		if f.reach(admitted); c.verb == wait && c.end-c.start > 4*f.roundTrip {
 			f.reach(waited)
 		}

@@ -61,6 +61,7 @@ func newFleet(h *history, limit, secondLimit lease.Limit) *fleet {
 	f := &fleet{
 		network: &network{history: h, store: leasetest.NewStore(), roundTrip: spread(h.dice, 200*time.Microsecond, 5*time.Millisecond)},
 		limit:   limit, secondLimit: secondLimit, byFunc: h.oneIn(4),
+		ledger: ledger{unrefunded: fullBucket(limit)},
 	}
 	if h.oneIn(6) {
 		f.maxKeys = spread(h.dice, 1, 4)

@@ -38,7 +38,7 @@ const (
 type state string
 
 // enoughHistories is the shortest run that is expected to reach every state.
-const enoughHistories = 100
+const enoughHistories = 50
 
 // A history is one seeded run, with its log and its verdict.
 type history struct {

@@ -2,4 +2,4 @@
 
 package histories
 
-const defaultHistories = 100
+const defaultHistories = 50

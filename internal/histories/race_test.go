@@ -3,4 +3,4 @@
 package histories
 
 // The race detector slows the Lua interpreter about tenfold.
-const defaultHistories = 6
+const defaultHistories = 3

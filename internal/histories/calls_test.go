@@ -96,6 +96,8 @@ func (f *fleet) newCall(v verb, on *node, n int) *call {
 		c.secondN, c.secondFirst = spread(f.dice, 1, max(1, min(1000, f.secondLimit.Burst/4))), f.oneIn(2)
 	case wait:
 		c.patience, c.byDeadline = spread(f.dice, 10*time.Millisecond, 4*ttl), f.oneIn(2)
+	case refund:
+		c.n = f.refundable(n)
 	}
 	if f.maxKeys > 0 && f.oneIn(10) {
 		c.strangers = f.maxKeys + 1

@@ -13,6 +13,7 @@ func TestRemainingOfALoneClient(t *testing.T) {
 		verbs := f.mix(allowAll, wait, charge, refund)
 		for on, n := range f.traffic(200) {
 			c := f.newCall(pick(h.dice, verbs...), on, n)
+			c.n = n                       // A lone client's refund overtakes nothing, so it may overflow the bucket.
 			c.byDeadline = c.verb == wait // A cancelled waiter's turn would still be booked at the next call.
 			f.checkRemaining(f.do(c), !f.everLeased())
 		}

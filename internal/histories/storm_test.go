@@ -22,9 +22,6 @@ func (f *fleet) storm(meddle func(busy *node)) {
 	troubleEvery, leaveEvery := pick(f.dice, 30, 60, 200), pick(f.dice, 5, 30, 1000)
 	for on, n := range f.traffic(250) {
 		c := f.newCall(pick(f.dice, verbs...), on, n)
-		if c.verb == refund {
-			c.n = f.refundable(n)
-		}
 		if f.oneIn(leaveEvery) {
 			c.patience = spread(f.dice, f.roundTrip/8, 2*f.roundTrip)
 		}

@@ -10,12 +10,17 @@ func TestRemainingOfALoneClient(t *testing.T) {
 	explore(t, func(h *history) {
 		f := newFleet(h, h.anyLimit(), roomy)
 		defer f.stop()
-		verbs := f.mix(allowAll, wait, charge, refund)
+		verbs, exact := f.mix(allowAll, wait, charge, refund), true
 		for on, n := range f.traffic(200) {
 			c := f.newCall(pick(h.dice, verbs...), on, n)
-			c.n = n                       // A lone client's refund overtakes nothing, so it may overflow the bucket.
-			c.byDeadline = c.verb == wait // A cancelled waiter's turn would still be booked at the next call.
-			f.checkRemaining(f.do(c), !f.everLeased())
+			// A lone client's refund overtakes nothing, so it may overflow the bucket.
+			c.n = n
+			// A waiter that leaves may cost the refill of the time that it held a turn.
+			// With a deadline that is rare, since a wait that cannot end in time fails at once.
+			c.byDeadline = c.verb == wait
+			left := f.do(c).err != nil && c.end-c.start >= c.patience
+			exact = exact && !left && !f.everLeased()
+			f.checkRemaining(c, exact)
 		}
 	}, admitted, refused, leased, neverLeased)
 }

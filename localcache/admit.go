@@ -22,17 +22,17 @@ type admission struct {
 	claims int32   // admitted, and not yet resolved
 	// refusals counts those that the store gave, up to stubbornRefusals.
 	refusals uint8
-	// advisedUntil is when the last refused caller was told to come back, and pressedAt
-	// is the last time that a call was refused before then.
-	advisedUntil, pressedAt Time
+	// advisedUntil is when the last refused caller was told to come back. After a call that
+	// comes sooner, callers count as pressing until pressedUntil.
+	advisedUntil, pressedUntil Time
 }
 
-// noteRefusals takes in that some calls were refused from one time on, and told to come back at another.
-func (a *admission) noteRefusals(calls uint64, from, now, retryAt Time) {
-	if calls > 1 || from < a.advisedUntil {
-		a.pressedAt = now
+// noteRefusals takes in that some calls were refused between from and now, and told to come back at retryAt.
+func (e *entry) noteRefusals(calls uint64, from, now, retryAt Time) {
+	if calls > 1 || from < e.calls.advisedUntil {
+		e.calls.pressedUntil = now + e.cache.timing.silence
 	}
-	a.advisedUntil = retryAt
+	e.calls.advisedUntil = retryAt
 }
 
 // start takes in a new call.
@@ -124,11 +124,7 @@ func (e *entry) refusesUntil(n float64) Time {
 		return 0
 	}
 	at := s.askAt(e.pool.short(n)+e.waiters.withoutTurn(), t)
-	// The snapshot knows nothing of later calls and refunds on other nodes. That is
-	// harmless when it refuses one token for a moment. But a longer wait could be far
-	// off, so the store decides those until the client proves stubborn.
-	shut := s.limit.Burst == 0 || s.conditions.Pause > 0
-	if !shut && !s.leased() && (at >= s.staleAt || n > 1) && e.calls.refusals < stubbornRefusals {
+	if !e.refusesFromSnapshot(n, at) {
 		return 0
 	}
 	if e.pool.rate > 0 && s.quietUntil > s.at {
@@ -141,6 +137,19 @@ func (e *entry) refusesUntil(n float64) Time {
 		at = max(at, min(grace, s.staleAt))
 	}
 	return at
+}
+
+// refusesFromSnapshot says that the snapshot may refuse a call for n, which it shows no
+// tokens for until a time. It knows nothing of later calls, charges and refunds on other
+// nodes. So where the store could be exact it is asked, unless callers press: then the
+// snapshot refuses single tokens that are near, and anything once they prove stubborn.
+func (e *entry) refusesFromSnapshot(n float64, until Time) bool {
+	s, a, now := &e.snapshot, &e.calls, e.pool.at
+	if s.leased() || s.limit.Burst == 0 || s.conditions.Pause > 0 {
+		return true
+	}
+	pressed := now < max(a.advisedUntil, a.pressedUntil)
+	return pressed && (n <= 1 && until < s.staleAt || a.refusals >= stubbornRefusals)
 }
 
 // exceeds says that no wait could admit n under the limit as last known. A
@@ -251,7 +260,7 @@ func (e *entry) admit(now Time, c *Call) {
 
 func (e *entry) refuse(now Time, c *Call) {
 	v := e.refusal(now, c.N, e.pool.tokens)
-	e.calls.noteRefusals(1, now, now, after(now, v.RetryAfter))
+	e.noteRefusals(1, now, now, after(now, v.RetryAfter))
 	c.answer(v, nil)
 }
 

@@ -147,7 +147,7 @@ func (e *entry) observe(now Time) observation {
 	return observation{
 		now: now, timing: &c.timing, fixedSize: c.config.LeaseSize, syncsSaved: c.counters.syncsSaved(),
 		limit: e.limit(), traffic: e.meter, pool: e.pool, store: e.snapshot, lease: *e.terms,
-		advisedUntil: e.calls.advisedUntil, pressedAt: e.calls.pressedAt,
+		advisedUntil: e.calls.advisedUntil, pressedUntil: e.calls.pressedUntil,
 		waiting: e.waiters.any(), leaving: e.unlimited || e.leaving(),
 	}
 }

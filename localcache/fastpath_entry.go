@@ -12,9 +12,11 @@ const (
 	// Cores contend for one counter from about contendedRate calls a second. Opening
 	// stripes costs as much as some tens of calls, so it must serve stripedCalls.
 	contendedRate, stripedCalls = 1e6, 1024
-	// Tokens that the fast path has taken still count against the cap, so refill that
-	// meets the cap meanwhile is lost. It closes before that is this part of the cap.
-	lostRefill = 1.0 / 8
+	// Tokens that the fast path has taken still count against the cap, so refill that meets
+	// the cap meanwhile is lost, and the pool stays that much short of full. The fast path
+	// closes before that is lostOfCap of the cap, or lostOfBurst of the node's part of the
+	// burst. Closing more often would slow it down.
+	lostOfCap, lostOfBurst = 1.0 / 8, 1.0 / 64
 )
 
 // FastPath returns the key's fast path, or nil if it has none.
@@ -79,7 +81,7 @@ func (e *entry) catchUp() (now Time) {
 	if calls := u.admitted + u.refused; calls > 0 || u.taken > 0 {
 		total := c.counters.admitted.Add(u.admitted) + c.counters.refused.Add(u.refused)
 		if u.refused > 0 {
-			e.calls.noteRefusals(u.refused, was, now, e.fast.Load().advised)
+			e.noteRefusals(u.refused, was, now, e.fast.Load().advised)
 		}
 		e.record(min(now, max(e.fastPathEnd(), was)), calls, u.taken+u.refusedTokens)
 		if total%electionCalls < calls && !e.leaving() {
@@ -100,8 +102,10 @@ func (e *entry) openFastPath(now Time) {
 	whole := max(0, math.Floor(p.tokens+epsilon))
 	offered, end := min(whole, noneLeft-1), now+e.cache.timing.fastPathLife
 	if p.cap > 0 {
-		end = min(end, p.expiry, after(now, timeFor(p.cap*(1+lostRefill)-p.tokens, p.rate)))
 		sizing := e.observe(now)
+		partOfBurst := float64(sizing.limit.Burst) * p.rate / max(sizing.limit.Rate, epsilon)
+		lost := min(p.cap*lostOfCap, max(1, partOfBurst*lostOfBurst))
+		end = min(end, p.expiry, after(now, timeFor(p.cap+lost-p.tokens, p.rate)))
 		if low := sizing.topUpLevel(); p.tokens > low && low >= 0 {
 			// The call that reaches the low water misses the fast path, and starts the top-up.
 			offered = min(offered, math.Floor(p.tokens-low))

@@ -90,7 +90,7 @@ func (o *observation) quietFor() time.Duration {
 	if o.store.free > o.demand() && !o.waiting {
 		return 0 // the store alone refills faster than this node asks, so it will not stay empty
 	}
-	return min(o.timing.recheck, timeFor(o.store.room/2, o.store.free))
+	return min(o.timing.recheck, timeFor(min(o.store.room/2, max(o.store.room/16, surplusCalls*o.traffic.cost)), o.store.free))
 }
 
 // renewalDue is when the lease next needs a sync, if no more calls come.
@@ -112,6 +112,9 @@ func (o *observation) renewalDue() Time {
 	}
 	if p.tokens+p.claimed <= o.topUpLevel() {
 		at := o.store.askAt(1, o.timing)
+		if !o.pressed() {
+			at = o.store.askAt(min(p.cap*lowWater, o.store.room/2), o.timing)
+		}
 		if !o.pressed() {
 			// A top-up would move tokens that a client was told of out of other nodes' reach.
 			at = max(at, after(o.advisedUntil, o.reaction()))

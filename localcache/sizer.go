@@ -60,8 +60,8 @@ type observation struct {
 	pool    pool
 	store   snapshot
 	lease   terms
-	// The last refused caller was told to come back at advisedUntil. One came too soon at pressedAt.
-	advisedUntil, pressedAt Time
+	// The last refused caller was told to come back at advisedUntil. Callers count as pressing until pressedUntil.
+	advisedUntil, pressedUntil Time
 	// waiting says that a caller waits for the key, and leaving that the node is done with it.
 	waiting, leaving bool
 }
@@ -92,7 +92,7 @@ func (o *observation) demand() float64 {
 // before they were told to. A node saves round trips on such callers by being a little
 // inexact. A client that does as it is told must find everything just as it was told.
 func (o *observation) pressed() bool {
-	return o.waiting || o.pressedAt > 0 && o.now-o.pressedAt < o.timing.recheck
+	return o.waiting || o.now < o.pressedUntil
 }
 
 // hot says that a lease would save round trips.

@@ -319,7 +319,7 @@ func TestNoLeaseGrowsWhileWaitersCountOnTheRate(t *testing.T) {
 	got := b.sync(request{Waiters: []protocol.Waiter{waiter, waiter}, Reserve: true})
 	assert.Equal(t, []time.Duration{100 * time.Millisecond, 200 * time.Millisecond}, got.Turns)
 	assert.Zero(t, b.sync(ask(2, 1, 20, 50)).Lease.Rate)
-	b.pass(200 * time.Millisecond)
+	b.pass(210 * time.Millisecond)
 	assert.Positive(t, b.sync(ask(2, 2, 20, 50)).Lease.Rate)
 }
 

@@ -12,6 +12,10 @@ local LEASED_BURST = 0.7
 -- promised slack of empty, since the count of `used` lags by 0.7 TTL more.
 local LEASED_OF_LEFT, LEASED_OF_REFILL = 0.04, 0.4
 
+-- While leases need less than this part of the rate, each gets up to this many times its
+-- demand. Its pool then stays full, and so has the whole cap ready when a surge comes.
+local SPARE_RATE, SPARE_MARGIN = 0.5, 2.5
+
 -- On a burst up to this, a client within half of the limit is never refused. Until a
 -- key is shown to go faster, the unleased slice stays large enough to serve such a
 -- client alone: it keeps half of the rate and, to allow for calls that bunch up on
@@ -70,6 +74,9 @@ local function leaseBudget(bucket, request)
   return caps, LEASED_RATE * rate, 0
 end
 
+-- Where no rate is leased, whole caps make whole grants, which keeps a quota free of rounding.
+local function roundCap(cap, rates) return rates > 0 and cap or floor(cap) end
+
 -- Returns the node's fair cap and rate. Its part is that of the fleet's demand, so that
 -- each node admits the same fraction of its calls. Half of the caps go by head count,
 -- because a light node needs more cap for each call than a heavy one.
@@ -78,10 +85,10 @@ local function fairLease(bucket, request, lease)
   local caps, rates = leaseBudget(bucket, request)
   local part = lease.demand / (bucket.demand + bucket.coldDemand)
   local cap = request.fixed and burst / (bucket.leases + 1) or min(caps, LEASED_BURST * burst) * (part + 1 / bucket.leases) / 2
-  -- Whole caps make whole grants, which keeps a quota free of rounding.
-  cap = floor(min(cap, request.wantCap))
+  cap = roundCap(min(cap, request.wantCap), rates)
   if cap < request.leastCap then return 0, 0 end
-  return cap, min(request.wantRate or 0, rates * part)
+  local wanted = request.wantRate and max(request.wantRate, min(SPARE_MARGIN * lease.demand, SPARE_RATE * rates * part)) or 0
+  return cap, min(wanted, rates * part)
 end
 
 -- Returns what a lease can be raised to now, which is less than its fair size while
@@ -90,7 +97,7 @@ local function affordableLease(bucket, request, lease, cap, rate)
   local _, burst = usableLimit(bucket)
   local caps, rates = leaseBudget(bucket, request)
   local otherCaps = bucket.caps - lease.cap
-  cap = floor(min(cap, caps - otherCaps, (burst - otherCaps) / 2))
+  cap = roundCap(min(cap, caps - otherCaps, (burst - otherCaps) / 2), rates)
   cap = max(lease.cap, cap >= request.leastCap and cap or 0)
   -- While the unleased slice lacks the call that setAside keeps there, it needs the rate itself.
   if not request.pressed and inForce(bucket).level + EPSILON < ceil(request.cost) then rate = min(rate, lease.rate) end

@@ -68,7 +68,8 @@ func (l *link) Sync(ctx context.Context, exchanges []*lease.Exchange) {
 			continue
 		}
 		e.Reply, e.Err = replies[i].Reply, replies[i].Err
-		if e.Request.Name == mainName && e.Request.Key == key && !e.Reply.Repeat {
+		// A probe, which has no number, and a repeat settle nothing.
+		if r := e.Request; r.Name == mainName && r.Key == key && r.Seq > 0 && !e.Reply.Repeat {
 			l.answered = append(l.answered, sent)
 		}
 	}

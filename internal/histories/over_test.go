@@ -26,7 +26,7 @@ func TestNeverOver(t *testing.T) {
 			}
 		})
 		o.checkWindows()
-	}, append(stormStates, crashed, nearTheLimit)...)
+	}, append(stormStates, waited, crashed, nearTheLimit)...)
 }
 
 // stampede asks every node that holds a lease, and one more, for all that it will

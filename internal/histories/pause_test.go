@@ -51,7 +51,7 @@ func TestPauseAndBlockedHold(t *testing.T) {
 				}
 			}
 		}
-	}, append(stormStates, heldHere, heldElsewhere)...)
+	}, append(stormStates, waited, heldHere, heldElsewhere)...)
 }
 
 // checkHeld checks that a node, or with nil the fleet, admitted nothing between two times.

@@ -7,7 +7,7 @@ import (
 
 // stormStates are what a test that plays storms must reach.
 var stormStates = []state{
-	admitted, refused, waited, departed, leased, lapsed, evicted, restarted,
+	admitted, refused, departed, leased, lapsed, evicted, restarted,
 	lostRequest.struck(), lostReply.struck(), runTwice.struck(), runLate.struck(), frozen.struck(), cut.struck(),
 }
 

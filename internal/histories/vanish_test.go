@@ -24,7 +24,7 @@ func TestFaultsCostNoMoreThanTheirRefill(t *testing.T) {
 		f := newFleet(h, h.slowLimit(), pick(h.dice, roomy, h.anyLimit()))
 		f.storm(nil)
 		f.stopAndBalance()
-	}, append(stormStates, partlySpent)...)
+	}, append(stormStates, waited, partlySpent)...)
 }
 
 func TestACrashLosesLittle(t *testing.T) {

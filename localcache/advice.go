@@ -90,5 +90,9 @@ func (e *entry) leasesBackAt(now Time, short float64) Time {
 	if s.limit.Rate == 0 {
 		elsewhere = s.conditions.OtherCaps
 	}
-	return max(now+e.cache.timing.leasesBack, s.holdsAt(short-e.pool.claimed-elsewhere, s.limit.Rate))
+	// The leased rates have gone to the pools since the snapshot, and so not to the store.
+	short += (s.limit.Rate-s.free)*(now-s.at).Seconds() - e.pool.claimed - elsewhere
+	// A claim can keep a small bucket from refilling until its node has synced once more.
+	t := &e.cache.timing
+	return max(now+t.leasesBack, after(s.holdsAt(short, s.limit.Rate), t.slowestReaction))
 }

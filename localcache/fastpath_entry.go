@@ -147,6 +147,7 @@ func (e *entry) adviseRefusals(now Time, o *opening) {
 	switch {
 	case o.limit.Burst == 0:
 		largest = maxRefusal
+	case v.Paused: // its wait is no straight line
 	case e.pool.rate > 0:
 		largest = max(1, math.Floor(e.pool.cap))
 	case e.calls.refusals >= stubbornRefusals && !e.snapshot.leased():

@@ -25,7 +25,12 @@ const (
 	// half way from there to the brim.
 	fullPool = 7.0 / 8
 	// The surplus of a pool for fewer than surplusCalls is not worth a sync.
-	surplusCalls = 16
+	surplusCalls = 9
+	// A node knows its snapshot to be short of tokens if the level is under shortStore of the room.
+	shortStore = 0.8
+	// A node that finds the store empty stays away until that has gathered quietPart of its
+	// room, or quietCalls if that is more. Those tokens are stranded if the demand then ends.
+	quietPart, quietCalls = 1.0 / 16, 16
 )
 
 // terms is the lease as the store last recorded it, and when to look at it again.
@@ -87,10 +92,8 @@ func (o *observation) quietFor() time.Duration {
 	if !o.pressed() || level > 0 && level+fraction+epsilon >= 1 || o.lease.cap == 0 && o.traffic.long.calls < steadyCalls {
 		return 0
 	}
-	if o.store.free > o.demand() && !o.waiting {
-		return 0 // the store alone refills faster than this node asks, so it will not stay empty
-	}
-	return min(o.timing.recheck, timeFor(min(o.store.room/2, max(o.store.room/16, surplusCalls*o.traffic.cost)), o.store.free))
+	gathered := min(o.store.room/2, max(o.store.room*quietPart, quietCalls*o.traffic.cost))
+	return min(o.timing.recheck, timeFor(gathered, o.store.free))
 }
 
 // renewalDue is when the lease next needs a sync, if no more calls come.
@@ -111,21 +114,27 @@ func (o *observation) renewalDue() Time {
 		due = min(due, o.store.at+o.reaction())
 	}
 	if p.tokens+p.claimed <= o.topUpLevel() {
-		at := o.store.askAt(1, o.timing)
-		if !o.pressed() {
-			at = o.store.askAt(min(p.cap*lowWater, o.store.room/2), o.timing)
-		}
-		if !o.pressed() {
-			// A top-up would move tokens that a client was told of out of other nodes' reach.
-			at = max(at, after(o.advisedUntil, o.reaction()))
-		}
-		due = min(due, at)
+		due = min(due, o.topUpAt())
 	}
 	return due
 }
 
-// topUpLevel is the level at which the pool asks for more tokens, or -1 for never. A
-// pool whose rate covers the demand recovers by itself.
+// topUpAt is when a low pool asks for tokens. A pressed node asks as soon as the store may
+// have one, since quietFor paces it. Another waits until the store has enough to be worth
+// a sync, and until a refused client has had its chance at the tokens that it was told of.
+func (o *observation) topUpAt() Time {
+	if o.pressed() {
+		return o.store.askAt(1, o.timing)
+	}
+	worthwhile := min(o.pool.cap*lowWater, o.store.room/2)
+	return max(o.store.askAt(worthwhile, o.timing), after(o.advisedUntil, o.reaction()))
+}
+
+// topUpLevel is the level at which the pool asks for more tokens, or -1 for never.
+//
+// A pool whose rate covers the demand recovers by itself. But if an ample one gets half
+// empty, the demand has risen faster than the meter shows. Until the node says so, refill
+// overflows in a store that is nearly full, and is missed when the surge has drained it.
 func (o *observation) topUpLevel() float64 {
 	p := &o.pool
 	switch {
@@ -148,7 +157,7 @@ func (o *observation) fallAt() Time {
 	return max(o.traffic.fallsAt(span), o.now+span)
 }
 
-// surplusAt is when the pool will overflow while the unleased slice is under half full,
+// surplusAt is when the pool will overflow while the unleased slice is short of tokens,
 // if the tokens at stake are worth a sync.
 func (o *observation) surplusAt() Time {
 	p := &o.pool
@@ -159,7 +168,7 @@ func (o *observation) surplusAt() Time {
 	if p.tokens < p.cap*fullPool {
 		at = after(o.now, timeFor(p.cap*(1+fullPool)/2-p.tokens, p.rate))
 	}
-	if at == Never || o.store.levelAt(at) >= o.store.room/2 {
+	if at == Never || o.store.level >= o.store.room*shortStore {
 		return Never
 	}
 	return at

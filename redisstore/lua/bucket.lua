@@ -106,12 +106,14 @@ end
 -- A lowered limit, a reset or a refund can leave more tokens than the burst holds.
 -- Pools may have admitted some of those already, and not have said so yet. So the
 -- ledger remembers how many were `cut` off and when, and tokens that were admitted
--- from a time before then come out of those first.
+-- from a time before then come out of those first. Likewise, tokens from before the
+-- end of an override make no debt in a ledger that has been forgiven it.
 local function use(bucket, ledger, tokens, since)
   if tokens > 0 and since < ledger.cutAt then
     local absorbed = min(tokens, ledger.cut)
     ledger.cut, tokens = ledger.cut - absorbed, tokens - absorbed
   end
+  if since < ledger.forgivenAt then tokens = min(tokens, max(0, ledger.burst - ledger.used)) end
   ledger.used = ledger.used + tokens
   if ledger.used < 0 and bucket.exposure > 0 then ledger.cut, ledger.cutAt = ledger.cut - ledger.used, bucket.at end
   ledger.used = max(0, ledger.used)

@@ -10,7 +10,7 @@ local FULL = 1e15
 local MAX_LARGER_LIMITS = 3
 
 local function newLedger(rate, burst, level, used)
-  return { rate = rate, burst = burst, level = level, used = used, cut = 0, cutAt = 0, paidFrom = 0, paidTo = 0 }
+  return { rate = rate, burst = burst, level = level, used = used, cut = 0, cutAt = 0, forgivenAt = 0, paidFrom = 0, paidTo = 0 }
 end
 
 -- Returns the ledger of the nodes' own limit.
@@ -21,7 +21,7 @@ end
 -- Opens a ledger for a new limit, going on from another.
 local function derive(bucket, from, rate, burst)
   local ledger = newLedger(rate, burst, from.level, from.used)
-  ledger.cut, ledger.cutAt = from.cut, from.cutAt
+  ledger.cut, ledger.cutAt, ledger.forgivenAt = from.cut, from.cutAt, from.forgivenAt
   if burst == 0 then return ledger end
   if from.burst == 0 then
     ledger.level = min(from.level, burst)
@@ -103,9 +103,10 @@ end
 local function withoutOverrideDebt(bucket, beneath)
   local ledger = derive(bucket, beneath, beneath.rate, beneath.burst)
   local forgiven = min(bucket.overrideSpent, ledger.used - ledger.burst)
-  if ledger.burst > 0 and ledger.rate > 0 and forgiven > 0 then
-    ledger.level, ledger.used = ledger.level + forgiven, ledger.used - forgiven
-    ledger.cut, ledger.cutAt = bucket.exposure, bucket.at
+  if ledger.burst == 0 or ledger.rate == 0 then return ledger end
+  ledger.forgivenAt = bucket.at
+  if forgiven > 0 then
+    ledger.level, ledger.used, ledger.cutAt = ledger.level + forgiven, ledger.used - forgiven, bucket.at
   end
   return ledger
 end

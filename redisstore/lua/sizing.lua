@@ -11,10 +11,19 @@ local LEASED_BURST = 0.7
 -- refill. A call can then be refused only when a central bucket would be within the
 -- promised slack of empty, since the count of `used` lags by 0.7 TTL more.
 local LEASED_OF_LEFT, LEASED_OF_REFILL = 0.04, 0.4
+-- Only this much of that is advised, so that a node whose part grows need not wait for others to shrink.
+local ADVISED_BUDGET = 0.9
+
+-- A pool whose rate yields this part of its demand needs a cap only for runs of calls: this
+-- many calls, or this part of a TTL's demand. More would strand tokens when its demand falls.
+local RATED_DEMAND, RATED_CAP_CALLS, RATED_CAP_TTLS = 1 / 4, 10, 1 / 16
 
 -- While leases need less than this part of the rate, each gets up to this many times its
 -- demand. Its pool then stays full, and so has the whole cap ready when a surge comes.
 local SPARE_RATE, SPARE_MARGIN = 0.5, 2.5
+
+-- A grant is at most this part of the spare tokens, or this many calls if that is more.
+local GRANT_PART, GRANT_CALLS = 1 / 8, 8
 
 -- On a burst up to this, a client within half of the limit is never refused. Until a
 -- key is shown to go faster, the unleased slice stays large enough to serve such a
@@ -84,7 +93,10 @@ local function fairLease(bucket, request, lease)
   local _, burst = usableLimit(bucket)
   local caps, rates = leaseBudget(bucket, request)
   local part = lease.demand / (bucket.demand + bucket.coldDemand)
-  local cap = request.fixed and burst / (bucket.leases + 1) or min(caps, LEASED_BURST * burst) * (part + 1 / bucket.leases) / 2
+  local cap = request.fixed and burst / (bucket.leases + 1) or min(ADVISED_BUDGET * caps, LEASED_BURST * burst) * (part + 1 / bucket.leases) / 2
+  if rates * part >= RATED_DEMAND * lease.demand then
+    cap = min(cap, max(RATED_CAP_CALLS * request.cost, RATED_CAP_TTLS * lease.demand * request.ttl / SECOND))
+  end
   cap = roundCap(min(cap, request.wantCap), rates)
   if cap < request.leastCap then return 0, 0 end
   local wanted = request.wantRate and max(request.wantRate, min(SPARE_MARGIN * lease.demand, SPARE_RATE * rates * part)) or 0
@@ -101,7 +113,15 @@ local function affordableLease(bucket, request, lease, cap, rate)
   cap = max(lease.cap, cap >= request.leastCap and cap or 0)
   -- While the unleased slice lacks the call that setAside keeps there, it needs the rate itself.
   if not request.pressed and inForce(bucket).level + EPSILON < ceil(request.cost) then rate = min(rate, lease.rate) end
-  return cap, max(lease.rate, cap > 0 and min(rate, rates - bucket.rates + lease.rate) or 0)
+  return cap, max(lease.rate, cap >= request.leastCap and min(rate, rates - bucket.rates + lease.rate) or 0)
+end
+
+-- Returns the most that one sync is granted of the spare tokens. As a bucket runs low
+-- the grants shrink, so that its last tokens stay where every node can reach them.
+local function largestGrant(bucket, request, spare)
+  if request.fixed then return spare end
+  local _, room = unleased(bucket)
+  return max(inForce(bucket).level - room, ceil(GRANT_CALLS * request.cost), floor(spare * GRANT_PART))
 end
 
 -- Returns the tokens that a node with a lease must leave for those that have none.

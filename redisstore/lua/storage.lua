@@ -15,8 +15,8 @@ local NAMED = {
   'busy', 'paceSince', 'paceTokens',
 }
 
-local LEDGER_NOTES = { 'cut', 'cutAt', 'paidFrom', 'paidTo' }
-local LEDGER = { 'rate', 'burst', 'level', 'used', 'cut', 'cutAt', 'paidFrom', 'paidTo' }
+local LEDGER_NOTES = { 'cut', 'cutAt', 'forgivenAt', 'paidFrom', 'paidTo' }
+local LEDGER = { 'rate', 'burst', 'level', 'used', 'cut', 'cutAt', 'forgivenAt', 'paidFrom', 'paidTo' }
 -- After an outage the nodes all come back within this time, and share what has been paid for.
 local RETURN_TIME = 10 * SECOND
 
@@ -132,7 +132,7 @@ local function tidy(bucket)
     if bucket[name] <= now then bucket[name] = 0 end
   end
   for _, ledger in ipairs(bucket.ledgers) do
-    if bucket.leases == 0 then ledger.cut = 0 end
+    if bucket.leases == 0 then ledger.cut, ledger.forgivenAt = 0, 0 end
     if ledger.paidTo + RETURN_TIME <= now and bucket.keepUntil + bucket.pruneAt == 0 then ledger.paidFrom, ledger.paidTo = 0, 0 end
     if bucket.leases == 0 and bucket.pruneAt == 0 and ledger.cutAt + RECEIPT_LIFE <= now then ledger.cutAt = 0 end
   end

@@ -71,7 +71,7 @@ local function fill(bucket, request, lease, keptCap, reply)
     local _, _, kept = leaseBudget(bucket, request)
     if lease.cap > 0 then reply.aside = setAside(bucket, request, lease) end
     local spare = inForce(bucket).level - (request.fill and min(room, max(ceil(kept), reply.aside)) or room)
-    grant(bucket, lease, max(0, min(lease.cap - keptCap, spare)))
+    grant(bucket, lease, max(0, min(lease.cap - keptCap, spare, largestGrant(bucket, request, spare))))
   end
   reconcile(bucket)
 end

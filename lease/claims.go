@@ -18,6 +18,8 @@ type part struct {
 	call    *call // nil until the check is started
 	outcome outcome
 	result  result
+	// claimed says that the store was asked to set the tokens aside.
+	claimed bool
 }
 
 func allowByClaims(ctx context.Context, checks []Check) (Decision, error) {
@@ -32,6 +34,12 @@ func allowByClaims(ctx context.Context, checks []Check) (Decision, error) {
 		parts[i].resolve(refused == nil)
 	}
 	if refused != nil {
+		// The client's next call may go to another node, and must find the tokens there.
+		for _, p := range parts {
+			if p.claimed && p.outcome.verdict.Admitted {
+				p.Limiter.ask(ctx, localcache.AwaitSync, p.Key, 1)
+			}
+		}
 		return refused.Limiter.conclude(refused.Key, refused.outcome.remote, refused.result)
 	}
 
@@ -74,8 +82,8 @@ func claimAll(ctx context.Context, parts []part) (refused *part) {
 	}
 	startTogether(ctx, cold, kind)
 	for _, p := range cold {
-		p.outcome = p.call.await(ctx)
-		if unknown := errors.Is(p.outcome.err, ErrUnavailable); kind != localcache.Forecast || !unknown {
+		p.outcome, p.claimed = p.call.await(ctx), kind != localcache.Forecast
+		if unknown := errors.Is(p.outcome.err, ErrUnavailable); p.claimed || !unknown {
 			refused = p.judge(refused)
 		}
 	}

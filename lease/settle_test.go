@@ -42,7 +42,7 @@ func TestALargeDebtStopsTheLeasesOfOtherNodes(t *testing.T) {
 		require.NoError(w, a.Charge(w.Context(), key, 11_000))
 		w.offer(b, 1000, ttl)
 		assert.Zero(w, w.offer(b, 1000, 3500*ms))
-		between(w, 500, w.offer(b, 1000, 2*time.Second), 1500)
+		between(w, 1400, w.offer(b, 1000, 2*time.Second), 1510) // the debt is paid half a second in
 	})
 }
 

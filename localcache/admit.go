@@ -22,17 +22,19 @@ type admission struct {
 	claims int32   // admitted, and not yet resolved
 	// refusals counts those that the store gave, up to stubbornRefusals.
 	refusals uint8
-	// advisedUntil is when the last refused caller was told to come back. After a call that
-	// comes sooner, callers count as pressing until pressedUntil.
+	// advisedUntil is when the last refused caller was told to come back, or 0. After a call
+	// that comes sooner, callers count as pressing until pressedUntil.
 	advisedUntil, pressedUntil Time
 }
 
-// noteRefusals takes in that some calls were refused between from and now, and told to come back at retryAt.
-func (e *entry) noteRefusals(calls uint64, from, now, retryAt Time) {
-	if calls > 1 || from < e.calls.advisedUntil {
+// pressing says that callers have lately come before they were told to, or that one who came now would.
+func (a *admission) pressing(now Time) bool { return now < max(a.advisedUntil, a.pressedUntil) }
+
+// noteArrival takes in that a call for tokens came at some time between from and now.
+func (e *entry) noteArrival(from, now Time) {
+	if from < e.calls.advisedUntil {
 		e.calls.pressedUntil = now + e.cache.timing.silence
 	}
-	e.calls.advisedUntil = retryAt
 }
 
 // start takes in a new call.
@@ -49,6 +51,10 @@ func (e *entry) start(now Time, c *Call) {
 		e.settle(now, c)
 	case c.Kind == Refresh:
 		e.queue(now, c)
+	case c.Kind == AwaitSync && e.syncer.inFlight == nil:
+		e.admit(now, c)
+	case c.Kind == AwaitSync:
+		e.syncer.inFlight.calls = append(e.syncer.inFlight.calls, c)
 	case c.Kind == ClaimLocal:
 		if e.decide(now, c) {
 			e.recordCall(now, c)
@@ -68,6 +74,7 @@ func (e *entry) start(now Time, c *Call) {
 
 // recordCall counts a call. It is no demand for tokens if it could never have any.
 func (e *entry) recordCall(now Time, c *Call) {
+	e.noteArrival(now, now)
 	if c.N <= e.limit().Burst && c.Kind != Forecast {
 		e.record(now, 1, float64(c.N))
 	} else {
@@ -140,16 +147,20 @@ func (e *entry) refusesUntil(n float64) Time {
 }
 
 // refusesFromSnapshot says that the snapshot may refuse a call for n, which it shows no
-// tokens for until a time. It knows nothing of later calls, charges and refunds on other
-// nodes. So where the store could be exact it is asked, unless callers press: then the
-// snapshot refuses single tokens that are near, and anything once they prove stubborn.
+// tokens for until a time.
+//
+// A snapshot knows nothing of later calls, charges and refunds on other nodes. So the
+// store decides, unless the key is shut or its callers press. Even then, a key with no
+// leases is refused only single tokens that are near, until its callers prove stubborn.
 func (e *entry) refusesFromSnapshot(n float64, until Time) bool {
-	s, a, now := &e.snapshot, &e.calls, e.pool.at
-	if s.leased() || s.limit.Burst == 0 || s.conditions.Pause > 0 {
+	s, a := &e.snapshot, &e.calls
+	switch {
+	case s.limit.Burst == 0 || s.conditions.Pause > 0:
 		return true
+	case !a.pressing(e.pool.at) && !e.waiters.any():
+		return false
 	}
-	pressed := now < max(a.advisedUntil, a.pressedUntil)
-	return pressed && (n <= 1 && until < s.staleAt || a.refusals >= stubbornRefusals)
+	return s.leased() || n <= 1 && until < s.staleAt || a.refusals >= stubbornRefusals
 }
 
 // exceeds says that no wait could admit n under the limit as last known. A
@@ -206,7 +217,7 @@ func (e *entry) answerCalls(now Time, s *Sync) {
 			}
 			e.admit(now, c)
 		case c.done:
-		case c.Kind.settles() || c.Kind == Refresh:
+		case !c.Kind.takes() && c.Kind != Forecast:
 			e.admit(now, c)
 		case e.decide(now, c):
 		default:
@@ -259,8 +270,9 @@ func (e *entry) admit(now Time, c *Call) {
 }
 
 func (e *entry) refuse(now Time, c *Call) {
+	e.noteArrival(c.since, now) // it may have come while the last refusal was being decided
 	v := e.refusal(now, c.N, e.pool.tokens)
-	e.noteRefusals(1, now, now, after(now, v.RetryAfter))
+	e.calls.advisedUntil = after(now, v.RetryAfter)
 	c.answer(v, nil)
 }
 

@@ -65,13 +65,19 @@ func (e *entry) refilledEverywhereAt(now Time, n, need, pooled float64) Time {
 	if n > s.room+epsilon || s.conditions.Queued > 0 {
 		return Never
 	}
-	withNoLease := s.holdsAt(need, s.free)
-
 	here := max(e.refusesUntil(n+p.tokens-pooled), s.holdsAt(need-pooled+s.conditions.Aside, s.free))
 	if p.rate > 0 && n <= p.cap {
 		here = min(here, after(now, timeFor(need-pooled, p.rate)))
 	}
+	if e.calls.pressing(now) {
+		return here // no time could hold on every node while other callers keep taking tokens
+	}
 
+	// The leases are sized for the usual call, and may shift before a larger one comes back.
+	if c := s.conditions; c.OtherLeases > 0 && n > max(1, c.OtherCaps/float64(c.OtherLeases)/leastCalls) {
+		return Never
+	}
+	withNoLease := s.holdsAt(need, s.free)
 	// Another node's pool refills from empty, or else that node asks the store again.
 	var withAnotherLease Time
 	if s.conditions.OtherLeases > 0 {

@@ -46,6 +46,8 @@ const (
 	Refund
 	// Refresh gives the lease back and learns the bucket anew.
 	Refresh
+	// AwaitSync ends with the sync that is in flight, or at once if there is none.
+	AwaitSync
 )
 
 func (k Kind) claims() bool  { return k == Claim || k == ClaimLast || k == ClaimLocal }

@@ -81,8 +81,9 @@ func (e *entry) catchUp() (now Time) {
 	if calls := u.admitted + u.refused; calls > 0 || u.taken > 0 {
 		total := c.counters.admitted.Add(u.admitted) + c.counters.refused.Add(u.refused)
 		if u.refused > 0 {
-			e.noteRefusals(u.refused, was, now, e.fast.Load().advised)
+			e.calls.advisedUntil = e.fast.Load().advised
 		}
+		e.noteArrival(was, now)
 		e.record(min(now, max(e.fastPathEnd(), was)), calls, u.taken+u.refusedTokens)
 		if total%electionCalls < calls && !e.leaving() {
 			c.busiest.Store(e)

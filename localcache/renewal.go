@@ -45,8 +45,8 @@ type terms struct {
 	recordedUntil Time
 	renewAt       Time
 	interval      time.Duration
-	// stinted says that the store had tokens but granted too few to lift the pool above
-	// its low water. Asking again at once would get no more.
+	// stinted says that the store had tokens but granted a low pool none.
+	// Asking again at once would get no more.
 	stinted bool
 }
 
@@ -56,13 +56,13 @@ var noTerms terms
 func (t *terms) shortOfFair() bool { return t.rate*bigChange < t.fairRate }
 
 // nextTerms takes in a reply. The observation holds the new pool and snapshot, and the old terms.
-func (o *observation) nextTerms(l protocol.Lease, reportedDemand float64) terms {
+func (o *observation) nextTerms(l protocol.Lease, wish protocol.Wish) terms {
 	old := &o.lease
-	t := terms{cap: l.Cap, rate: l.Rate, fairCap: l.FairCap, fairRate: l.FairRate, reportedDemand: reportedDemand}
+	t := terms{cap: l.Cap, rate: l.Rate, fairCap: l.FairCap, fairRate: l.FairRate, reportedDemand: wish.Demand}
 	if l.Cap > 0 {
 		t.recordedUntil = o.now + l.Life
 	}
-	t.stinted = o.pool.tokens+o.pool.claimed <= l.Cap*lowWater && o.store.level-o.store.conditions.Aside >= 1
+	t.stinted = wish.Fill && l.Granted < 1 && o.pool.tokens+o.pool.claimed <= l.Cap*lowWater && o.store.level-o.store.conditions.Aside >= 1
 
 	// When one node's rate rises, the others' fair sizes shift for a while. Without early
 	// syncs the first node to ask would keep too much, and the last would go without.
@@ -120,14 +120,12 @@ func (o *observation) renewalDue() Time {
 }
 
 // topUpAt is when a low pool asks for tokens. A pressed node asks as soon as the store may
-// have one, since quietFor paces it. Another waits until the store has enough to be worth
-// a sync, and until a refused client has had its chance at the tokens that it was told of.
+// have one, since quietFor paces it. Another waits until the store has enough to be worth a sync.
 func (o *observation) topUpAt() Time {
 	if o.pressed() {
 		return o.store.askAt(1, o.timing)
 	}
-	worthwhile := min(o.pool.cap*lowWater, o.store.room/2)
-	return max(o.store.askAt(worthwhile, o.timing), after(o.advisedUntil, o.reaction()))
+	return o.store.askAt(min(o.pool.cap*lowWater, o.store.room/2), o.timing)
 }
 
 // topUpLevel is the level at which the pool asks for more tokens, or -1 for never.

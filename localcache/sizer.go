@@ -109,6 +109,8 @@ func (o *observation) hot() bool {
 		return true
 	case o.now-m.lastCall > o.timing.idleAfter:
 		return false
+	case !o.pressed() && o.advisedUntil > 0 && o.now-o.advisedUntil < o.timing.silence:
+		return false // a client that waits as it is told needs the store's exact answers
 	case o.lease.fairCap > 0:
 		return heat >= coolHeat
 	case heat < 1 || o.fixedSize == 0 && o.limit.Burst <= smallBurst && m.asked <= float64(o.limit.Burst):
@@ -136,11 +138,6 @@ func (o *observation) wish(largest int) protocol.Wish {
 		w.Cap = max(2*w.LeastCap, min(w.Cap, demand*capPerTTL*o.timing.ttl.Seconds()))
 		// An estimate from few calls needs a wider margin.
 		w.Rate = min(demand*(rateMargin+1/math.Sqrt(max(1, o.traffic.long.calls))), o.limit.Rate)
-		// The store holds back one call's tokens from a node that has a rate. Those must be new
-		// refill, and not tokens that a client was told it had when its run of calls began.
-		if o.pool.rate == 0 && o.now-o.traffic.long.since < timeFor(cost, o.limit.Rate) {
-			w.Rate = 0
-		}
 	}
 	w.Cap, w.LeastCap = math.Ceil(min(w.Cap, burst*largestCap)), max(w.LeastCap, float64(largest))
 	if w.LeastCap > burst*largestCap {
@@ -163,6 +160,11 @@ func (o *observation) keep(w protocol.Wish, firstCall int) (c cut, fill bool) {
 	case firstCall > 0:
 		// The pool was too small for these calls, so its tokens join the store's.
 		c.cap, c.spare, fill = min(c.cap, p.cap-p.tokens, o.lease.cap*lowWater), p.tokens, true
+		// A call that is about to be refused will be told when the store has its tokens, which
+		// is soonest if the store has the rate. Callers who press get it back at the next sync.
+		if !o.pressed() && p.tokens+o.store.levelAt(o.now)+epsilon < float64(firstCall) {
+			c.rate = 0
+		}
 		if float64(firstCall) > o.store.room || c.rate == 0 {
 			c.cap = 0
 		}

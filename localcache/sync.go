@@ -227,7 +227,7 @@ func (e *entry) replied(now Time, s *Sync) {
 		e.terms = &noTerms
 	} else {
 		o := e.observe(now)
-		o.lease = o.nextTerms(r.Lease, s.Request.Wish.Demand)
+		o.lease = o.nextTerms(r.Lease, s.Request.Wish)
 		e.terms = new(o.lease)
 		e.snapshot.quietUntil = max(e.snapshot.quietUntil, now+o.quietFor())
 	}

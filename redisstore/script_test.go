@@ -94,7 +94,7 @@ func from(node uint64, seq int64) request { return request{Node: protocol.NewNod
 // ask is a node's request for a lease of a size and a rate. One with no rate has a fixed size.
 func ask(node uint64, seq int64, size, rate float64) request {
 	r := from(node, seq)
-	r.Wish = protocol.Wish{Demand: max(1, rate), Cost: 1, Cap: size, LeastCap: 1, Rate: rate, Fixed: rate == 0, Fill: true}
+	r.Wish = protocol.Wish{Demand: max(1, rate), Cost: max(1, size/10), Cap: size, LeastCap: 1, Rate: rate, Fixed: rate == 0, Fill: true, Pressed: true}
 	return r
 }
 
@@ -261,14 +261,14 @@ func TestAnOverrideOutlastsTheBucketAndWhatItAdmitsStaysUsed(t *testing.T) {
 
 func TestALapsedLeaseIsSpentUntilItsNodeReturnsWhatCannotHaveOverflowed(t *testing.T) {
 	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 10_000})
-	first := b.sync(ask(1, 1, 400, 60))
-	b.take(9600)
+	first := b.sync(ask(1, 1, 300, 60))
+	b.take(9700)
 	b.pass(3 * time.Second)
 	assert.InDelta(t, 40+2*100, b.inspect().Level, 1e-6)
 	r := after(first, from(1, 2), 0, 0, 0)
-	r.Report.Unused, r.Report.UnusedAt = 400, first.Now+1e6
-	assert.InDelta(t, 240+400-2*100, b.sync(r).Level, 1e-6)
-	assert.InDelta(t, 440, b.sync(again(r)).Level, 1e-6)
+	r.Report.Unused, r.Report.UnusedAt = 300, first.Now+1e6
+	assert.InDelta(t, 240+300-2*100, b.sync(r).Level, 1e-6)
+	assert.InDelta(t, 340, b.sync(again(r)).Level, 1e-6)
 }
 
 func TestRefillThatOverflowedAnIdlePoolIsNotLost(t *testing.T) {
@@ -286,6 +286,7 @@ func TestCapsTogetherStayWithinTheirBudget(t *testing.T) {
 		caps := 0.0
 		for node := range uint64(20) {
 			r := ask(node, 1, 5000, 1)
+			r.Wish.Cost = 50
 			caps += b.sync(r).Lease.Cap
 		}
 		assert.Equal(t, want, caps, limit)

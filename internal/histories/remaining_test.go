@@ -4,6 +4,8 @@ import (
 	"math"
 	"testing"
 	"time"
+
+	"github.com/tokenlease/tokenlease/lease"
 )
 
 func TestRemainingOfALoneClient(t *testing.T) {
@@ -20,7 +22,7 @@ func TestRemainingOfALoneClient(t *testing.T) {
 			c.byDeadline = c.verb == wait
 			left := f.do(c).err != nil && c.end-c.start >= c.patience
 			exact = exact && !left && !f.everLeased()
-			f.checkRemaining(c, exact)
+			f.checkRemaining(c, exact && !(c.refusedFromMemory() && f.pressedBefore(c)))
 		}
 	}, admitted, refused, leased, neverLeased)
 }
@@ -58,6 +60,26 @@ func (f *fleet) checkRemaining(c *call, exact bool) {
 		f.failAt(c.end, "wrong Remaining: want %.3f within %.3f (exact %t): %v", want, margin, exact, c)
 	}
 }
+
+// pressedBefore says that, in the two TTLs up to a call, the client came back to a node before
+// that had told it to. Nodes save round trips on such a client by answering from memory.
+func (f *fleet) pressedBefore(c *call) bool {
+	advisedUntil := map[*node]time.Duration{}
+	for _, earlier := range f.calls {
+		if earlier.start > c.start {
+			continue
+		}
+		if earlier.start < advisedUntil[earlier.node] && earlier.start > c.start-2*ttl {
+			return true
+		}
+		if earlier.decided() && !earlier.Allowed {
+			advisedUntil[earlier.node] = earlier.end + min(earlier.RetryAfter, lease.Never-earlier.end)
+		}
+	}
+	return false
+}
+
+func (c *call) refusedFromMemory() bool { return !c.Allowed && c.end == c.start }
 
 // moved returns the tokens admitted, charged or refunded by the calls that ran between two times.
 func (f *fleet) moved(from, to time.Duration) (tokens float64) {

@@ -29,7 +29,7 @@ func TestRetryAfter(t *testing.T) {
 		defer f.stop()
 		r := &retrier{fleet: f, main: fullBucket(f.limit), second: fullBucket(f.secondLimit)}
 		// A client that ignores some advice keeps its leases and cached refusals warm.
-		verbs, obeyEvery := f.mix(allowAll, charge), pick(h.dice, 1, 3, 20)
+		verbs, obeyEvery := f.mix(allowAll, charge), pick(h.dice, 1, 1, 3, 20)
 		for on, n := range f.traffic(150) {
 			if h.oneIn(300) {
 				r.pause()
@@ -71,9 +71,10 @@ func (r *retrier) try(c *call) *call {
 		}
 		return c
 	}
-	longest := max(r.longestWait(r.main, c.n), r.pausedUntil-c.start+r.roundTrip)
+	pressed := r.pressedBefore(c)
+	longest := max(r.longestWait(r.main, c.n, pressed), r.pausedUntil-c.start+r.roundTrip)
 	if c.verb == allowAll {
-		longest = max(longest, r.longestWait(r.second, c.secondN))
+		longest = max(longest, r.longestWait(r.second, c.secondN, pressed))
 	}
 	if c.RetryAfter > longest {
 		r.failf("told to wait too long: want at most %v: %v", longest, c)
@@ -82,12 +83,12 @@ func (r *retrier) try(c *call) *call {
 }
 
 // longestWait returns the most that a client may be told to wait for n tokens of a bucket.
-func (r *retrier) longestWait(b bucket, n int) time.Duration {
+func (r *retrier) longestWait(b bucket, n int, pressed bool) time.Duration {
 	ideal := b.wait(r.now(), n)
 	switch {
-	case ideal == lease.Never, b.rate == 0 && r.everLeased():
+	case ideal == lease.Never, b.rate == 0 && (r.everLeased() || pressed):
 		return lease.Never
-	case r.everLeased():
+	case r.everLeased(), pressed:
 		return ideal + time.Duration(b.slack()/b.rate*float64(time.Second)) + 3*ttl/2
 	}
 	// A wait of days is a float of microseconds, and loses its last digits.
@@ -103,7 +104,10 @@ func (r *retrier) obey(refusal *call) {
 	if r.everLeased() {
 		beside = retriedLeased
 	}
-	r.reach(beside)
+	promised := !r.pressedBefore(refusal)
+	if promised {
+		r.reach(beside)
+	}
 	time.Sleep(refusal.RetryAfter)
 	c := r.try(&call{
 		verb: refusal.verb, node: pick(r.dice, refusal.node, r.anyNode()),
@@ -111,7 +115,7 @@ func (r *retrier) obey(refusal *call) {
 	})
 	// On a quota, a node cannot know what other nodes' leases hold until they return.
 	excused := c.RetryAfter == lease.Never && beside == retriedLeased
-	if !c.Allowed && !excused {
+	if !c.Allowed && !excused && promised {
 		r.failf("refused after sleeping %v as told (%s): %v", refusal.RetryAfter, beside, c)
 	}
 }

@@ -36,6 +36,11 @@ local PACE_REFILLS = 8
 
 -- The demand of nodes with no lease is averaged over this many TTLs.
 local COLD_MEMORY = 4
+-- Under this many tokens a TTL, that demand counts as none.
+local NO_DEMAND = 0.01
+-- Such nodes stay away from an empty bucket for up to ASIDE_TTLS. What is set aside for them
+-- is at most ASIDE_ROOM of the room, and the extra call at most ASIDE_SLOW of a TTL's refill.
+local ASIDE_TTLS, ASIDE_ROOM, ASIDE_SLOW = 1 / 4, 1 / 4, 1 / 10
 
 local function keptForHalf(bucket) return inForce(bucket).burst <= SMALL_BURST and bucket.busy == 0 end
 
@@ -111,7 +116,7 @@ local function affordableLease(bucket, request, lease, cap, rate)
   local otherCaps = bucket.caps - lease.cap
   cap = roundCap(min(cap, caps - otherCaps, (burst - otherCaps) / 2), rates)
   cap = max(lease.cap, cap >= request.leastCap and cap or 0)
-  -- While the unleased slice lacks the call that setAside keeps there, it needs the rate itself.
+  -- A client who waits as it is told finds the refill of an empty bucket here, on any node.
   if not request.pressed and inForce(bucket).level + EPSILON < ceil(request.cost) then rate = min(rate, lease.rate) end
   return cap, max(lease.rate, cap >= request.leastCap and min(rate, rates - bucket.rates + lease.rate) or 0)
 end
@@ -124,17 +129,13 @@ local function largestGrant(bucket, request, spare)
   return max(inForce(bucket).level - room, ceil(GRANT_CALLS * request.cost), floor(spare * GRANT_PART))
 end
 
--- Returns the tokens that a node with a lease must leave for those that have none.
--- With a leased rate that is at least one call, so that a client who is told to come
--- back is admitted on whichever node it reaches. Clients that press on are not listening.
-local function setAside(bucket, request, lease)
-  if keptForHalf(bucket) and not request.fixed then return 0 end -- the grants leave far more
-  local demand, aside = bucket.coldDemand + bucket.unserved, 0
+-- Returns the tokens that a node with a lease must leave for those that have none: what
+-- their part of the rate yields while they stay away, and one call more.
+local function setAside(bucket, request)
+  local demand = bucket.coldDemand + bucket.unserved
+  if demand * request.ttl / SECOND < NO_DEMAND or keptForHalf(bucket) and not request.fixed then return 0 end
   local _, room = unleased(bucket)
-  if demand * request.ttl / SECOND >= 0.01 then
-    local perTTL = usableLimit(bucket) * request.ttl / SECOND
-    aside = perTTL * demand / (bucket.demand + bucket.coldDemand) / 4 + min(1, perTTL / 10)
-  end
-  if lease.rate > 0 and not request.pressed then aside = max(aside, ceil(request.cost or 1)) end
-  return floor(min(aside, room / 4))
+  local perTTL = usableLimit(bucket) * request.ttl / SECOND
+  local theirs = perTTL * demand / (bucket.demand + bucket.coldDemand)
+  return floor(min(theirs * ASIDE_TTLS + min(1, perTTL * ASIDE_SLOW), room * ASIDE_ROOM))
 end

@@ -69,7 +69,7 @@ local function fill(bucket, request, lease, keptCap, reply)
   if reply.fairCap > 0 and reply.life > 0 then
     local _, room = unleased(bucket)
     local _, _, kept = leaseBudget(bucket, request)
-    if lease.cap > 0 then reply.aside = setAside(bucket, request, lease) end
+    if lease.cap > 0 then reply.aside = setAside(bucket, request) end
     local spare = inForce(bucket).level - (request.fill and min(room, max(ceil(kept), reply.aside)) or room)
     grant(bucket, lease, max(0, min(lease.cap - keptCap, spare, largestGrant(bucket, request, spare))))
   end
@@ -122,7 +122,7 @@ local function sync(stored, request)
   local reply = { turns = {}, spent = 0, aside = 0, fairCap = 0, fairRate = 0 }
   if request.wait and not refusing then lease.spent = giveTurns(bucket, request, reply.turns, 0) end
   local waiting = request.wait and #reply.turns < #request.wait
-  local taken = not refusing and not waiting and fitting(inForce(bucket).level - (lease.rate > 0 and not request.pressed and setAside(bucket, request, lease) or 0), takes) or 0
+  local taken = not refusing and not waiting and fitting(inForce(bucket).level, takes) or 0
 
   local mayLease = (request.demand or request.claim) and canHoldLeases(stored)
   if request.claim and mayLease and bucket.caps <= inForce(bucket).burst then

@@ -33,7 +33,7 @@ func (a *admission) pressing(now Time) bool { return now < max(a.advisedUntil, a
 // noteArrival takes in that a call for tokens came at some time between from and now.
 func (e *entry) noteArrival(from, now Time) {
 	if from < e.calls.advisedUntil {
-		e.calls.pressedUntil = now + e.cache.timing.silence
+		e.calls.pressedUntil = now + e.cache.timing.pressedFor
 	}
 }
 
@@ -74,12 +74,12 @@ func (e *entry) start(now Time, c *Call) {
 
 // recordCall counts a call. It is no demand for tokens if it could never have any.
 func (e *entry) recordCall(now Time, c *Call) {
-	e.noteArrival(now, now)
 	if c.N <= e.limit().Burst && c.Kind != Forecast {
 		e.record(now, 1, float64(c.N))
 	} else {
 		e.record(now, 1, 0)
 	}
+	e.noteArrival(now, now)
 }
 
 // decide answers a call for tokens, or a Forecast, if the node can do so alone.

@@ -144,6 +144,7 @@ func (c *Cache) Close() <-chan struct{} {
 	}
 	for _, e := range c.entries() {
 		e.run(func(Time, error) {
+			// A key that has been failing gets one more try, at once.
 			if u := e.syncer.unanswered; u != nil && u.retryAt != Never {
 				u.failures, u.retryAt = min(u.failures, 1), 0
 			}

@@ -135,7 +135,7 @@ func (e *entry) record(now Time, calls uint64, tokens float64) {
 	e.cache.counters.calls.Add(calls)
 	if calls > 0 && now-e.meter.lastCall > t.silence && e.meter.waited == 0 {
 		// The traffic from before the silence says nothing about this.
-		e.meter, e.calls.refusals = newMeter(now), 0
+		e.meter, e.calls.refusals, e.calls.pressedUntil = newMeter(now), 0, 0
 	}
 	e.meter.record(now, float64(calls), tokens, changeSpan(e.limit(), t))
 }

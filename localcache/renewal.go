@@ -100,6 +100,7 @@ func (o *observation) quietFor() time.Duration {
 func (o *observation) renewalDue() Time {
 	p, l := &o.pool, &o.lease
 	excess := p.rate > excessRate*l.fairRate && o.matters(p.rate-l.fairRate, l.cap) || p.cap > excessCap*l.fairCap
+	// An open claim keeps a part of the cap, so a sync before it ends would have to be made again.
 	if o.store.staleAt == 0 || (excess || o.leaving) && p.claimed == 0 {
 		return o.now
 	}

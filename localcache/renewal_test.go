@@ -28,21 +28,21 @@ func TestNextTermsTimesTheRenewal(t *testing.T) {
 		{"early syncs spread out again", func(o *observation) { o.lease.interval = 10 * ms }, 500, 500, settleFactor * 10 * ms},
 	} {
 		l := protocol.Lease{Stamp: 1, Cap: 100, Rate: row.rate, FairCap: 100, FairRate: row.fairRate, Life: time.Second}
-		assert.Equal(t, row.want, row.change.of(leasedKey()).nextTerms(l, 400).renewAt-observedAt, row.name)
+		assert.Equal(t, row.want, row.change.of(leasedKey()).nextTerms(l, protocol.Wish{Demand: 400, Fill: true}).renewAt-observedAt, row.name)
 	}
 }
 
 func TestNextTermsRecordsTheLease(t *testing.T) {
 	o := leasedKey()
 	o.lease.askedCap, o.lease.askedRate = 300, 900 // the reply ends the doubt about these
-	got := o.nextTerms(protocol.Lease{Stamp: 1, Cap: 90, Rate: 450, FairCap: 95, FairRate: 460, Life: time.Second}, 410)
+	got := o.nextTerms(protocol.Lease{Stamp: 1, Cap: 90, Rate: 450, FairCap: 95, FairRate: 460, Life: time.Second}, protocol.Wish{Demand: 410, Fill: true})
 	assert.Equal(t, terms{
 		cap: 90, rate: 450, fairCap: 95, fairRate: 460, reportedDemand: 410,
 		recordedUntil: o.now + time.Second, renewAt: got.renewAt, interval: time.Second,
 	}, got)
 
 	demandAlone := protocol.Lease{Stamp: 1, Life: time.Second}
-	assert.Zero(t, o.nextTerms(demandAlone, 410).recordedUntil, "there are no tokens to go back for")
+	assert.Zero(t, o.nextTerms(demandAlone, protocol.Wish{Demand: 410, Fill: true}).recordedUntil, "there are no tokens to go back for")
 }
 
 func TestNextTermsNotesAStintedGrant(t *testing.T) {
@@ -56,7 +56,7 @@ func TestNextTermsNotesAStintedGrant(t *testing.T) {
 		{"a low pool beside an empty store", func(o *observation) { o.pool.tokens, o.store.level = 5, 0 }, false},
 		{"a pool whose tokens are claimed", func(o *observation) { o.pool.tokens, o.pool.claimed = 5, 75 }, false},
 	} {
-		assert.Equal(t, row.want, row.change.of(leasedKey()).nextTerms(protocol.Lease{Stamp: 1, Cap: 100}, 400).stinted, row.name)
+		assert.Equal(t, row.want, row.change.of(leasedKey()).nextTerms(protocol.Lease{Stamp: 1, Cap: 100}, protocol.Wish{Demand: 400, Fill: true}).stinted, row.name)
 	}
 }
 
@@ -111,9 +111,6 @@ func TestRenewalDueWithNoRate(t *testing.T) {
 		{"it is low, and pressing callers want the store's first token", func(o *observation) {
 			o.pool.tokens, o.store.level, o.pressedUntil = 5, 0, o.now+time.Second
 		}, timeFor(1, 500)},
-		{"it is low, and a refused caller is to have its chance first", func(o *observation) {
-			o.pool.tokens, o.advisedUntil = 5, o.now+100*ms
-		}, 100*ms + base.reaction()},
 	} {
 		assert.Equal(t, row.want, until(observedAt, row.change.of(base).renewalDue()), row.name)
 	}

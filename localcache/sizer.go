@@ -122,10 +122,13 @@ func (o *observation) hot() bool {
 	return m.long.calls >= hotCalls+losses && m.long.calls*heat >= hotEvidence*(1+losses)
 }
 
-// wish returns the lease that the node would like, if any. It must have room for a
-// call of size largest, which is 0 if there is no such need.
-func (o *observation) wish(largest int) protocol.Wish {
-	if !o.hot() {
+// wish returns the lease that the node would like, if any. firstCall and firstWaiter are
+// the sizes of the first call and the first waiter that go with the sync, or 0.
+func (o *observation) wish(firstCall, firstWaiter int) protocol.Wish {
+	// A client that is about to be refused is told when the store will have its tokens. That
+	// is soonest if the lease goes back. If callers then press, the next sync takes another.
+	refusing := firstCall > 0 && !o.pressed() && o.store.staleAt > 0 && o.pool.tokens+o.store.levelAt(o.now)+epsilon < float64(firstCall)
+	if refusing || !o.hot() {
 		return protocol.Wish{}
 	}
 	burst, demand, cost := float64(o.limit.Burst), o.demand(), max(1, o.traffic.cost)
@@ -139,7 +142,7 @@ func (o *observation) wish(largest int) protocol.Wish {
 		// An estimate from few calls needs a wider margin.
 		w.Rate = min(demand*(rateMargin+1/math.Sqrt(max(1, o.traffic.long.calls))), o.limit.Rate)
 	}
-	w.Cap, w.LeastCap = math.Ceil(min(w.Cap, burst*largestCap)), max(w.LeastCap, float64(largest))
+	w.Cap, w.LeastCap = math.Ceil(min(w.Cap, burst*largestCap)), max(w.LeastCap, float64(firstWaiter))
 	if w.LeastCap > burst*largestCap {
 		return protocol.Wish{}
 	}
@@ -150,7 +153,8 @@ func (o *observation) wish(largest int) protocol.Wish {
 // firstCall is the size of the first call that waits for the sync, or 0.
 //
 // The store grants only what lies between the cap that is kept and the new one, so a
-// node that wants tokens must give up the empty part of its cap.
+// node that wants tokens must give up the empty part of its cap. The pool ignores any
+// part of a cut that would raise it.
 func (o *observation) keep(w protocol.Wish, firstCall int) (c cut, fill bool) {
 	p := &o.pool
 	c = cut{cap: min(p.cap, o.lease.fairCap, w.Cap), rate: min(o.lease.fairRate, w.Rate)}
@@ -160,11 +164,6 @@ func (o *observation) keep(w protocol.Wish, firstCall int) (c cut, fill bool) {
 	case firstCall > 0:
 		// The pool was too small for these calls, so its tokens join the store's.
 		c.cap, c.spare, fill = min(c.cap, p.cap-p.tokens, o.lease.cap*lowWater), p.tokens, true
-		// A call that is about to be refused will be told when the store has its tokens, which
-		// is soonest if the store has the rate. Callers who press get it back at the next sync.
-		if !o.pressed() && p.tokens+o.store.levelAt(o.now)+epsilon < float64(firstCall) {
-			c.rate = 0
-		}
 		if float64(firstCall) > o.store.room || c.rate == 0 {
 			c.cap = 0
 		}

@@ -102,7 +102,6 @@ func TestWish(t *testing.T) {
 		{"the limit bounds a flood", func(o *observation) { o.traffic = evenCalls(1e6, time.Second) }, 0, 1000 * largestCap, leastCalls, 1000},
 		{"waiters ask for the whole rate", func(o *observation) { o.traffic.waited = time.Second }, 0, 1000 * largestCap, leastCalls, 1000},
 		{"a quota has no rate to ask for", func(o *observation) { o.limit.Rate = 0 }, 0, 400 * capPerTTL, leastCalls, 0},
-		{"no rate until a call's tokens have refilled", func(o *observation) { o.limit.Rate = 0.5 }, 0, 400 * capPerTTL, leastCalls, 0},
 		{"a fixed size comes with no rate", func(o *observation) { o.fixedSize = 50 }, 0, 50, leastCalls, 0},
 		{"a fixed size may be very small", func(o *observation) { o.fixedSize = 2 }, 0, 2, 2, 0},
 		{"a fixed size leaves room for another node", func(o *observation) { o.fixedSize = 5000 }, 0, 1000 * largestCap, leastCalls, 0},
@@ -110,7 +109,7 @@ func TestWish(t *testing.T) {
 		{"a waiter that no lease could hold", nil, 900, 0, 0, 0},
 		{"a blocked key", func(o *observation) { o.limit = protocol.Limit{} }, 0, 0, 0, 0},
 	} {
-		w := row.change.of(busyKey()).wish(row.largest)
+		w := row.change.of(busyKey()).wish(0, row.largest)
 		assert.InDeltaSlice(t, []float64{row.cap, row.leastCap, row.rate}, []float64{w.Cap, w.LeastCap, w.Rate}, 1e-6, row.name)
 	}
 }
@@ -118,7 +117,7 @@ func TestWish(t *testing.T) {
 func TestAWishDescribesTheCallers(t *testing.T) {
 	o := busyKey()
 	o.fixedSize, o.traffic.cost, o.pressedUntil = 50, 2, o.now+ms
-	assert.Equal(t, protocol.Wish{Demand: 800, Cost: 2, Cap: 50, LeastCap: 2 * leastCalls, Fixed: true, Pressed: true}, o.wish(0))
+	assert.Equal(t, protocol.Wish{Demand: 800, Cost: 2, Cap: 50, LeastCap: 2 * leastCalls, Fixed: true, Pressed: true}, o.wish(0, 0))
 }
 
 func TestKeep(t *testing.T) {
@@ -145,4 +144,15 @@ func TestKeep(t *testing.T) {
 		assert.Equal(t, row.want, got, row.name)
 		assert.Equal(t, row.fill, fill, row.name)
 	}
+}
+
+func TestAClientThatWaitsAsItIsToldGetsNoLease(t *testing.T) {
+	o := leasedKey()
+	o.pool.tokens, o.store.level, o.store.free = 0, 0, 0
+	assert.Positive(t, o.wish(0, 0).Cap)
+	assert.Zero(t, o.wish(1, 0), "its call is about to be refused")
+	o.advisedUntil = o.now - ms
+	assert.Zero(t, o.wish(0, 0), "it came back when it was told to")
+	o.pressedUntil = o.now + ms
+	assert.Positive(t, o.wish(1, 0).Cap, "callers press")
 }

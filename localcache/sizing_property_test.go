@@ -79,7 +79,7 @@ func TestSizingIsSaneForAnyObservation(t *testing.T) {
 		}
 		const finite = math.MaxFloat64
 
-		w := o.wish(int(r.amount()))
+		w := o.wish(0, int(r.amount()))
 		inRange("the wished cap", w.Cap, float64(o.limit.Burst))
 		inRange("the wished rate", w.Rate, o.limit.Rate)
 		inRange("the least cap", w.LeastCap, float64(o.limit.Burst))
@@ -99,7 +99,7 @@ func TestSizingIsSaneForAnyObservation(t *testing.T) {
 		inRange("the lowered rate", lowered.rate, o.pool.rate)
 
 		l := protocol.Lease{Cap: r.amount(), Rate: r.amount(), FairCap: r.amount(), FairRate: r.amount(), Life: min(r.span(), o.timing.ttl)}
-		next := o.nextTerms(l, w.Demand)
+		next := o.nextTerms(l, w)
 		inRange("the interval", float64(next.interval), float64(o.timing.ttl))
 		inRange("the next renewal", float64(next.renewAt), float64(o.store.sentAt+l.Life))
 		inRange("the quiet", float64(o.quietFor()), float64(o.timing.recheck))

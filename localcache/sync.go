@@ -196,7 +196,7 @@ func (e *entry) boardLease(now Time, s *Sync) {
 		firstWaiter = r.Waiters[0].N
 	}
 	if !slices.ContainsFunc(s.calls, func(c *Call) bool { return c.Kind == Refresh }) {
-		r.Wish = o.wish(firstWaiter)
+		r.Wish = o.wish(firstCall, firstWaiter)
 	}
 	if r.Wish.Cap > 0 {
 		t := *e.terms

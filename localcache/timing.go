@@ -27,6 +27,11 @@ type timing struct {
 	// silence, the fast path's delay in telling of that call, and time for the sync.
 	leasesBack time.Duration
 
+	// pressedFor is how long callers count as pressing after one has come back too soon,
+	// unless a silence comes first. Steady traffic near the limit is refused only now and
+	// then, and a shorter time would have it give up its lease each time.
+	pressedFor time.Duration
+
 	// A node answers a change in demand within its reaction time, which lies between
 	// these two. The lower keeps it above a round trip, and the upper keeps a surge on a
 	// deep bucket from going to the store for long.
@@ -59,6 +64,7 @@ func newTiming(ttl time.Duration) timing {
 		idleAfter:           ttl * 2 / 3,
 		silence:             ttl,
 		leasesBack:          ttl + ttl/4 + ttl/20,
+		pressedFor:          10 * ttl,
 		fastestReaction:     ttl / 250,
 		slowestReaction:     ttl / 40,
 		meterMemory:         3 * ttl,

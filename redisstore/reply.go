@@ -94,7 +94,8 @@ func decodeReply(text string, e *protocol.Exchange) error {
 }
 
 // decodeColdReply reads the reply of the script's cold path, which for speed is only
-// the tokens spent, the level and the time. All of the request's limit is unleased.
+// the tokens spent, the level and the time. All of the request's limit is unleased, and
+// no waiter has to wait.
 func decodeColdReply(text string, e *protocol.Exchange) error {
 	spentText, rest, _ := strings.Cut(text, " ")
 	levelText, nowText, _ := strings.Cut(rest, " ")
@@ -106,6 +107,7 @@ func decodeColdReply(text string, e *protocol.Exchange) error {
 	}
 	limit := e.Request.Limit
 	e.Reply = protocol.Reply{Now: protocol.StoreTime(now), Spent: spent, Limit: limit, Level: level, Free: limit.Rate, Room: float64(limit.Burst)}
+	e.Reply.Turns = make([]time.Duration, len(e.Request.Waiters))
 	return nil
 }
 

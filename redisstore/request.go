@@ -89,16 +89,17 @@ func spellNode(id protocol.NodeID) string {
 	return strconv.FormatUint(uint64(id), 16)
 }
 
-// plain says that a request only takes, charges or refunds tokens of a cold key.
+// plain says that a request involves no lease and no earlier try.
 func plain(r *protocol.Request) bool {
-	return r.Node != 0 && r.Limit.Burst > 0 && r.WarmUp == 0 && !r.Claim && len(r.Waiters) == 0 &&
+	return r.Node != 0 && r.Limit.Burst > 0 && r.WarmUp == 0 && !r.Claim &&
 		r.Wish == protocol.Wish{} && r.Report == protocol.Report{Owed: r.Report.Owed}
 }
 
 // encodeAlike says that two requests have the same text, as most in a batch do.
 func encodeAlike(a, b *protocol.Request) bool {
 	return a.Node == b.Node && a.Seq == b.Seq && a.Limit == b.Limit && a.LimitAge == b.LimitAge && a.TTL == b.TTL &&
-		a.Report.Owed == b.Report.Owed && slices.Equal(a.Take, b.Take) && plain(a) && plain(b)
+		a.Report.Owed == b.Report.Owed && slices.Equal(a.Take, b.Take) &&
+		a.Reserve == b.Reserve && slices.Equal(a.Waiters, b.Waiters) && plain(a) && plain(b)
 }
 
 func encodeSync(r *protocol.Request) string {

@@ -61,7 +61,7 @@ func (f *fleet) checkRemaining(c *call, exact bool) {
 	}
 }
 
-// pressedBefore says that, in the two TTLs up to a call, the client came back to a node before
+// pressedBefore says that, in the ten TTLs or so up to a call, the client came back to a node before
 // that had told it to. Nodes save round trips on such a client by answering from memory.
 func (f *fleet) pressedBefore(c *call) bool {
 	advisedUntil := map[*node]time.Duration{}
@@ -69,7 +69,7 @@ func (f *fleet) pressedBefore(c *call) bool {
 		if earlier.start > c.start {
 			continue
 		}
-		if earlier.start < advisedUntil[earlier.node] && earlier.start > c.start-2*ttl {
+		if earlier.start < advisedUntil[earlier.node] && earlier.start > c.start-11*ttl {
 			return true
 		}
 		if earlier.decided() && !earlier.Allowed {

@@ -1,5 +1,6 @@
 -- The cold path: a shortcut for the commonest sync, in which a node takes, charges
--- or refunds tokens on a key that has no lease, override or other special state.
+-- or refunds tokens, or waits for some that are there, on a key that has no lease,
+-- override or other special state.
 -- It stores and answers exactly what the general path would.
 
 local COLD_BUCKET = '^' .. VERSION .. ',([^,]+),(%d+),([^{]*),{},"([^"]*)"(.*)$'
@@ -26,10 +27,13 @@ local function coldSync(key, text, request)
 
   local owed = request.owed
   if owed then level = min(burst, level - owed) end
-  local spent = request.take and fitting(level, request.take) or 0
-  level = level - spent
+  local waitedFor = 0
+  for i = 1, request.wait and #request.wait or 0 do waitedFor = waitedFor + request.wait[i].n end
+  if waitedFor > 0 and waitedFor > level + EPSILON then return end -- they need turns
+  local spent = request.take and fitting(level - waitedFor, request.take) or 0
+  level = level - waitedFor - spent
 
-  receipts = receipts .. newestReceipt(request.node, request.seq, spent, owed and owed < 0)
+  receipts = receipts .. newestReceipt(request.node, request.seq, waitedFor + spent, owed and owed < 0)
   local life = level < burst and (burst - level) / rate * SECOND or 0
   if text or owed then life = max(life, leastLife(receipts)) end
   local levelText = digits(level)

@@ -22,8 +22,9 @@ local RATED_DEMAND, RATED_CAP_CALLS, RATED_CAP_TTLS = 1 / 4, 10, 1 / 16
 -- demand. Its pool then stays full, and so has the whole cap ready when a surge comes.
 local SPARE_RATE, SPARE_MARGIN = 0.5, 2.5
 
--- A grant is at most this part of the spare tokens, or this many calls if that is more.
-local GRANT_PART, GRANT_CALLS = 1 / 8, 8
+-- The spare tokens are split in a part for each lease, up to this many parts. A grant is
+-- at most one of them, but may always be this many calls, or this part of a TTL's demand.
+local GRANT_PARTS, GRANT_CALLS, GRANT_TTLS = 8, 8, 1 / 32
 
 -- On a burst up to this, a client within half of the limit is never refused. Until a
 -- key is shown to go faster, the unleased slice stays large enough to serve such a
@@ -50,7 +51,8 @@ local function keptForHalf(bucket) return inForce(bucket).burst <= SMALL_BURST a
 local function notePace(bucket, request, tokens)
   local rate, burst = usableLimit(bucket)
   if inForce(bucket).burst > SMALL_BURST then return end
-  if bucket.at - bucket.paceSince > max(request.ttl, min(FOREVER / 8, PACE_REFILLS * burst / max(rate, EPSILON) * SECOND)) or bucket.paceSince == 0 then
+  local window = max(request.ttl, PACE_REFILLS * burst / max(rate, EPSILON) * SECOND)
+  if bucket.paceSince == 0 or bucket.at - bucket.paceSince > window then
     bucket.paceSince, bucket.paceTokens = bucket.at, 0
   else
     bucket.paceTokens = bucket.paceTokens + tokens
@@ -126,7 +128,8 @@ end
 local function largestGrant(bucket, request, spare)
   if request.fixed then return spare end
   local _, room = unleased(bucket)
-  return max(inForce(bucket).level - room, ceil(GRANT_CALLS * request.cost), floor(spare * GRANT_PART))
+  local least = max(GRANT_CALLS * request.cost, GRANT_TTLS * request.demand * request.ttl / SECOND)
+  return max(inForce(bucket).level - room, ceil(least), floor(spare / min(bucket.leases, GRANT_PARTS)))
 end
 
 -- Returns the tokens that a node with a lease must leave for those that have none: what

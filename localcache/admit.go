@@ -23,7 +23,7 @@ type admission struct {
 	// refusals counts those that the store gave, up to stubbornRefusals.
 	refusals uint8
 	// advisedUntil is when the last refused caller was told to come back, or 0. After a call
-	// that comes sooner, callers count as pressing until pressedUntil.
+	// that comes sooner, here or as the store tells on another node, callers count as pressing until pressedUntil.
 	advisedUntil, pressedUntil Time
 }
 
@@ -33,9 +33,11 @@ func (a *admission) pressing(now Time) bool { return now < max(a.advisedUntil, a
 // noteArrival takes in that a call for tokens came at some time between from and now.
 func (e *entry) noteArrival(from, now Time) {
 	if from < e.calls.advisedUntil {
-		e.calls.pressedUntil = now + e.cache.timing.pressedFor
+		e.notePressing(now)
 	}
 }
+
+func (e *entry) notePressing(now Time) { e.calls.pressedUntil = now + e.cache.timing.pressedFor }
 
 // start takes in a new call.
 func (e *entry) start(now Time, c *Call) {

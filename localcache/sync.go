@@ -223,6 +223,9 @@ func (e *entry) replied(now Time, s *Sync) {
 	e.snapshot = newSnapshot(r, s.sentAt, now, &c.timing)
 	c.counters.leased.add(r.Lease.Granted)
 	c.counters.lapsed.add(e.pool.raise(r, s.sentAt))
+	if r.RefusedAgain {
+		e.notePressing(now)
+	}
 	if r.Lease.Stamp == 0 {
 		e.terms = &noTerms
 	} else {

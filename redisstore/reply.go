@@ -34,11 +34,12 @@ func (s span) duration() time.Duration {
 // reply is the script's reply to a sync, which leaves out the fields that are zero.
 // Package protocol says what they mean.
 type reply struct {
-	Repeat int                `json:"repeat"`
-	Now    protocol.StoreTime `json:"now"`
-	Spent  int                `json:"spent"`
-	Turns  []span             `json:"turns"`
-	Retry  span               `json:"retry"`
+	Repeat       int                `json:"repeat"`
+	Now          protocol.StoreTime `json:"now"`
+	Spent        int                `json:"spent"`
+	RefusedAgain int                `json:"refusedAgain"`
+	Turns        []span             `json:"turns"`
+	Retry        span               `json:"retry"`
 
 	Rate  float64 `json:"rate"`
 	Burst int     `json:"burst"`
@@ -76,7 +77,7 @@ func decodeReply(text string, e *protocol.Exchange) error {
 		return malformed(err)
 	}
 	e.Reply = protocol.Reply{
-		Repeat: r.Repeat != 0, Now: r.Now, Spent: r.Spent, Retry: r.Retry.duration(),
+		Repeat: r.Repeat != 0, Now: r.Now, Spent: r.Spent, RefusedAgain: r.RefusedAgain != 0, Retry: r.Retry.duration(),
 		Limit: protocol.Limit{Rate: r.Rate, Burst: r.Burst}, Level: r.Level, Free: r.Free, Room: r.Room,
 		Conditions: protocol.Conditions{
 			Override: r.Override.duration(), Pause: r.Pause.duration(), WarmUp: r.WarmUp.duration(), Withheld: r.Withheld,
@@ -94,11 +95,12 @@ func decodeReply(text string, e *protocol.Exchange) error {
 }
 
 // decodeColdReply reads the reply of the script's cold path, which for speed is only
-// the tokens spent, the level and the time. All of the request's limit is unleased, and
+// the tokens spent, the level, the time, and a word more if it refused again. All of the request's limit is unleased, and
 // no waiter has to wait.
 func decodeColdReply(text string, e *protocol.Exchange) error {
 	spentText, rest, _ := strings.Cut(text, " ")
-	levelText, nowText, _ := strings.Cut(rest, " ")
+	levelText, rest, _ := strings.Cut(rest, " ")
+	nowText, _, refusedAgain := strings.Cut(rest, " ")
 	spent, spentErr := strconv.Atoi(spentText)
 	level, levelErr := strconv.ParseFloat(levelText, 64)
 	now, nowErr := strconv.ParseInt(nowText, 10, 64)
@@ -107,7 +109,7 @@ func decodeColdReply(text string, e *protocol.Exchange) error {
 	}
 	limit := e.Request.Limit
 	e.Reply = protocol.Reply{Now: protocol.StoreTime(now), Spent: spent, Limit: limit, Level: level, Free: limit.Rate, Room: float64(limit.Burst)}
-	e.Reply.Turns = make([]time.Duration, len(e.Request.Waiters))
+	e.Reply.RefusedAgain, e.Reply.Turns = refusedAgain, make([]time.Duration, len(e.Request.Waiters))
 	return nil
 }
 

@@ -259,6 +259,18 @@ func TestAnOverrideOutlastsTheBucketAndWhatItAdmitsStaysUsed(t *testing.T) {
 	})
 }
 
+func TestARaiseDoesNotHandOutWhatAnEndedOverrideAdmitted(t *testing.T) {
+	b, _ := virtualBucket(t, protocol.Limit{Rate: 10, Burst: 10})
+	generous := lease.Change{Op: lease.OpOverride, Limit: lease.PerSecond(100), For: time.Hour}
+	b.apply(generous)
+	assert.Equal(t, 100, b.take(100))
+	b.apply(lease.Change{Op: lease.OpClear})
+	b.pass(200 * time.Millisecond)
+	assert.InDelta(t, 2, b.inspect().Level, 1e-6, "the key is empty, and not in debt")
+	b.apply(generous)
+	assert.InDelta(t, 2+20, b.inspect().Level, 1e-6)
+}
+
 func TestALapsedLeaseIsSpentUntilItsNodeReturnsWhatCannotHaveOverflowed(t *testing.T) {
 	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 10_000})
 	first := b.sync(ask(1, 1, 300, 60))

@@ -61,19 +61,24 @@ func (f *fleet) checkRemaining(c *call, exact bool) {
 	}
 }
 
-// pressedBefore says that, in the ten TTLs or so up to a call, the client came back to a node before
-// that had told it to. Nodes save round trips on such a client by answering from memory.
+// pressedBefore says that, in the ten TTLs or so up to a call, the client came back before it
+// was told to, or ignored a refusal and was refused again. Nodes save round trips on such a
+// client by answering from memory.
 func (f *fleet) pressedBefore(c *call) bool {
-	advisedUntil := map[*node]time.Duration{}
+	advisedUntil, lastRefused := map[*node]time.Duration{}, false
 	for _, earlier := range f.calls {
 		if earlier.start > c.start {
 			continue
 		}
-		if earlier.start < advisedUntil[earlier.node] && earlier.start > c.start-11*ttl {
+		refused := earlier.decided() && !earlier.Allowed
+		if (earlier.start < advisedUntil[earlier.node] || refused && lastRefused) && earlier.start > c.start-11*ttl {
 			return true
 		}
-		if earlier.decided() && !earlier.Allowed {
+		if refused {
 			advisedUntil[earlier.node] = earlier.end + min(earlier.RetryAfter, lease.Never-earlier.end)
+		}
+		if earlier.decided() {
+			lastRefused = refused
 		}
 	}
 	return false

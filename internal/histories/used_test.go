@@ -21,6 +21,8 @@ type account struct {
 	low, high bucket
 	// extra is the caps of the leases that were out at a cut or a Reset.
 	extra float64
+	// forgiven is the debt that ended overrides have left, which a raise need not hand out again.
+	forgiven float64
 	// fastest has the highest rate in force since the last audit, which scales every margin.
 	fastest bucket
 }
@@ -73,9 +75,11 @@ func (a *account) leasesOut() float64 {
 
 // adopt makes a limit the key's own from now on.
 func (a *account) adopt(limit lease.Limit) {
+	usedAlready := min(a.forgiven, float64(max(0, limit.Burst-a.limit.Burst)))
 	a.limit, a.fastest.rate = limit, max(a.fastest.rate, float64(limit.Rate))
 	a.low.change(a.now(), limit)
 	a.high.change(a.now(), limit)
+	a.low.level -= usedAlready
 }
 
 // override returns the node that it called, which alone must know of it at once.
@@ -136,7 +140,7 @@ func (a *account) reset() {
 	}
 	a.extra = a.leasesOut()
 	a.must("Reset", a.anyNode().main.Reset(context.Background(), key))
-	a.low, a.high = fullBucket(a.limit), fullBucket(a.limit)
+	a.low, a.high, a.forgiven = fullBucket(a.limit), fullBucket(a.limit), 0
 	a.spend(forever, a.book)
 }
 
@@ -170,6 +174,7 @@ func (a *account) passingOverride() {
 		end = a.now()
 	}
 	if refills && a.low.levelAt(end) < 0 {
+		a.forgiven -= a.low.levelAt(end)
 		a.low.level, a.low.at = 0, end
 	}
 }

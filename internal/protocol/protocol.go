@@ -123,6 +123,8 @@ type Reply struct {
 
 	// Spent is the total of the calls in Take that fitted, tried in order.
 	Spent int
+	// RefusedAgain says that the bucket refused a call in this sync, and in the last one with calls.
+	RefusedAgain bool
 	// Turns has a delay for each of the first Waiters, whose tokens are now spent. The
 	// node should ask again for the rest after Retry.
 	Turns []time.Duration

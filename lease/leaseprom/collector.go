@@ -47,7 +47,7 @@ func (c scrape) report(s lease.Stats) {
 
 	c.counter("tokens_leased_total", "Tokens that this node has leased.", s.TokensLeased)
 	c.counter("tokens_returned_total", "Leased tokens given back unspent.", s.TokensReturned)
-	c.counter("tokens_lapsed_total", "Leased tokens lost because their lease expired.", s.TokensLapsed)
+	c.counter("tokens_lapsed_total", "Tokens that were in a lease when it expired.", s.TokensLapsed)
 
 	c.gauge("keys", "Keys that this node tracks.", float64(s.Keys))
 	c.counter("evictions_total", "Keys dropped to stay within the maximum.", float64(s.Evictions))

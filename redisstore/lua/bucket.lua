@@ -89,6 +89,7 @@ local function flow(bucket, to)
     if ledger.burst > 0 then
       ledger.level, ledger.used = ledger.level + free * seconds + released, max(0, ledger.used - rate * seconds)
     end
+    ledger.forgiven = max(0, ledger.forgiven - ledger.forgivenRate * seconds)
   end
   bucket.at, bucket.withheld = to, bucket.withheld - released
   bucket.exposure = bucket.exposure + bucket.rates * seconds
@@ -113,7 +114,10 @@ local function use(bucket, ledger, tokens, since)
     local absorbed = min(tokens, ledger.cut)
     ledger.cut, tokens = ledger.cut - absorbed, tokens - absorbed
   end
-  if since < ledger.forgivenAt then tokens = min(tokens, max(0, ledger.burst - ledger.used)) end
+  if since < ledger.forgivenAt then
+    local forgiven = max(0, tokens - max(0, ledger.burst - ledger.used))
+    ledger.forgiven, tokens = ledger.forgiven + forgiven, tokens - forgiven
+  end
   ledger.used = ledger.used + tokens
   if ledger.used < 0 and bucket.exposure > 0 then ledger.cut, ledger.cutAt = ledger.cut - ledger.used, bucket.at end
   ledger.used = max(0, ledger.used)

@@ -3,7 +3,8 @@
 -- override or other special state.
 -- It stores and answers exactly what the general path would.
 
-local COLD_BUCKET = '^' .. VERSION .. ',([^,]+),(%d+),([^{]*),{},"([^"]*)"(.*)$'
+local COLD_BUCKET = '^' .. VERSION .. ',([^,]+),(%d+),([^{]*),{([^}]*)},"([^"]*)"(.*)$'
+local REFUSED = '"refused":1' -- the one extra that a cold key may have: see noteRefusal
 local clockText = digits(clock)
 
 -- Returns the reply, or nothing if the key needs the general path. The text is
@@ -14,10 +15,11 @@ local function coldSync(key, text, request)
     request.limitText, request.ttlText = spellLimit(rate, burst), spellTTL(request.ttl)
   end
 
-  local level, receipts = burst, ''
+  local level, receipts, extras = burst, '', ''
   if text then
-    local levelText, atText, limitText, stored, ttlText = string.match(text, COLD_BUCKET)
-    if limitText ~= request.limitText or ttlText ~= request.ttlText then return end
+    local levelText, atText, limitText, storedExtras, stored, ttlText = string.match(text, COLD_BUCKET)
+    extras = storedExtras
+    if limitText ~= request.limitText or ttlText ~= request.ttlText or extras ~= '' and extras ~= REFUSED then return end
     local was, at = tonumber(levelText), tonumber(atText)
     if not was or at > clock then return end
     local others, own = takeReceipt(withTime(stored, atText), request.node)
@@ -30,7 +32,11 @@ local function coldSync(key, text, request)
   local waitedFor = 0
   for i = 1, request.wait and #request.wait or 0 do waitedFor = waitedFor + request.wait[i].n end
   if waitedFor > 0 and waitedFor > level + EPSILON then return end -- they need turns
-  local spent = request.take and fitting(level - waitedFor, request.take) or 0
+  local spent, refused, again = 0, false, false
+  if request.take then
+    spent, refused = fitting(level - waitedFor, request.take)
+    again, extras = refused and extras == REFUSED, refused and REFUSED or ''
+  end
   level = level - waitedFor - spent
 
   receipts = receipts .. newestReceipt(request.node, request.seq, waitedFor + spent, owed and owed < 0)
@@ -38,6 +44,6 @@ local function coldSync(key, text, request)
   if text or owed then life = max(life, leastLife(receipts)) end
   local levelText = digits(level)
   writeString(key, digits(VERSION) .. ',' .. levelText .. ',' .. clockText .. ',' .. request.limitText
-    .. ',{},"' .. receipts .. '"' .. request.ttlText, life)
-  return digits(spent) .. ' ' .. levelText .. ' ' .. clockText
+    .. ',{' .. extras .. '},"' .. receipts .. '"' .. request.ttlText, life)
+  return digits(spent) .. ' ' .. levelText .. ' ' .. clockText .. (again and ' again' or '')
 end

@@ -61,11 +61,12 @@ local function writeString(key, text, life)
   if milliseconds then command('SET', key, text, 'PX', milliseconds) else command('SET', key, text) end
 end
 
--- Tries the calls in order, and returns the total of those that the level covers.
+-- Tries the calls in order. It returns the total of those that the level covers, and
+-- whether any is refused.
 local function fitting(level, sizes)
-  local total = 0
+  local total, refused = 0, false
   for i = 1, #sizes do
-    if level - total + EPSILON >= sizes[i] then total = total + sizes[i] end
+    if level - total + EPSILON >= sizes[i] then total = total + sizes[i] else refused = true end
   end
-  return total
+  return total, refused
 end

@@ -10,7 +10,10 @@ local FULL = 1e15
 local MAX_LARGER_LIMITS = 3
 
 local function newLedger(rate, burst, level, used)
-  return { rate = rate, burst = burst, level = level, used = used, cut = 0, cutAt = 0, forgivenAt = 0, paidFrom = 0, paidTo = 0 }
+  return {
+    rate = rate, burst = burst, level = level, used = used,
+    cut = 0, cutAt = 0, forgiven = 0, forgivenAt = 0, forgivenRate = 0, paidFrom = 0, paidTo = 0,
+  }
 end
 
 -- Returns the ledger of the nodes' own limit.
@@ -21,13 +24,16 @@ end
 -- Opens a ledger for a new limit, going on from another.
 local function derive(bucket, from, rate, burst)
   local ledger = newLedger(rate, burst, from.level, from.used)
-  ledger.cut, ledger.cutAt, ledger.forgivenAt = from.cut, from.cutAt, from.forgivenAt
+  ledger.cut, ledger.cutAt = from.cut, from.cutAt
+  ledger.forgiven, ledger.forgivenAt, ledger.forgivenRate = from.forgiven, from.forgivenAt, from.forgivenRate
   if burst == 0 then return ledger end
   if from.burst == 0 then
     ledger.level = min(from.level, burst)
     ledger.used = burst - ledger.level
   elseif burst >= from.burst then
-    ledger.level = from.level + (burst - from.burst)
+    local usedAlready = min(burst - from.burst, from.forgiven)
+    ledger.level = from.level + (burst - from.burst) - usedAlready
+    ledger.used, ledger.forgiven = from.used + usedAlready, from.forgiven - usedAlready
   else
     local left = from.burst - from.used
     ledger.used = max(0, burst - left)
@@ -99,14 +105,18 @@ end
 
 -- Returns a copy of a ledger that is beneath an override, without the debt that the
 -- override made. A generous override thus leaves a key empty, and not locked out.
--- A quota never refills, so there the debt stays: it is what a later raise starts from.
-local function withoutOverrideDebt(bucket, beneath)
+-- A quota never refills, so there the debt stays.
+--
+-- A later raise must not hand out the `forgiven` tokens a second time. So the ledger
+-- remembers them until the override's rate would have refilled them.
+local function withoutOverrideDebt(bucket, beneath, override)
   local ledger = derive(bucket, beneath, beneath.rate, beneath.burst)
   local forgiven = min(bucket.overrideSpent, ledger.used - ledger.burst)
   if ledger.burst == 0 or ledger.rate == 0 then return ledger end
-  ledger.forgivenAt = bucket.at
+  ledger.forgivenAt, ledger.forgivenRate = bucket.at, max(override.rate, ledger.rate)
   if forgiven > 0 then
     ledger.level, ledger.used, ledger.cutAt = ledger.level + forgiven, ledger.used - forgiven, bucket.at
+    ledger.forgiven = max(0, override.used - ledger.used)
   end
   return ledger
 end
@@ -114,8 +124,8 @@ end
 local function endOverride(bucket)
   if bucket.overrideUntil == 0 then return end
   releaseWithheld(bucket)
-  table.remove(bucket.ledgers)
-  for i, ledger in ipairs(bucket.ledgers) do bucket.ledgers[i] = withoutOverrideDebt(bucket, ledger) end
+  local override = table.remove(bucket.ledgers)
+  for i, ledger in ipairs(bucket.ledgers) do bucket.ledgers[i] = withoutOverrideDebt(bucket, ledger, override) end
   bucket.overrideUntil, bucket.overrideSpent, bucket.raised = 0, 0, 0
   reconcile(bucket)
 end
@@ -128,7 +138,7 @@ local function setOverride(bucket, rate, burst, ends)
   local before = inForce(bucket).level
   if bucket.overrideUntil > 0 then
     ledgers[#ledgers] = derive(bucket, old, rate, burst)
-    if burst > old.burst then boundBy(bucket, inForce(bucket), withoutOverrideDebt(bucket, ownLedger(bucket))) end
+    if burst > old.burst then boundBy(bucket, inForce(bucket), withoutOverrideDebt(bucket, ownLedger(bucket), old)) end
   else
     -- Beneath a blocked key's ledger is the one that knows what the key has used.
     local from = inForce(bucket).burst == 0 and ledgers[#ledgers - 1] or inForce(bucket)
@@ -145,7 +155,7 @@ local function reset(bucket)
     -- Waiters that have their turns will still be admitted.
     local turns = min(usedByTurns(bucket, ledger), ledger.used)
     ledger.level = ledger.burst > 0 and max(ledger.level, ledger.burst - bucket.caps - turns) or FULL
-    ledger.used, ledger.cut, ledger.cutAt = turns, bucket.exposure, bucket.at
+    ledger.forgiven, ledger.used, ledger.cut, ledger.cutAt = 0, turns, bucket.exposure, bucket.at
   end
   reconcile(bucket)
 end

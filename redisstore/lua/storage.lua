@@ -12,11 +12,12 @@ local NAMED = {
   'leases', 'caps', 'rates', 'demand', 'unserved', 'exposure', 'slowest', 'coldDemand', 'scanAt', 'lastExpiry',
   'heldUntil', 'skew', 'pausedUntil', 'overrideUntil', 'overrideSpent', 'raised', 'warmAt', 'warm', 'withheld',
   'drainUntil', 'drainId', 'drainSince', 'drainTokens', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil',
-  'busy', 'paceSince', 'paceTokens',
+  'refused', 'busy', 'paceSince', 'paceTokens',
 }
 
-local LEDGER_NOTES = { 'cut', 'cutAt', 'forgivenAt', 'paidFrom', 'paidTo' }
-local LEDGER = { 'rate', 'burst', 'level', 'used', 'cut', 'cutAt', 'forgivenAt', 'paidFrom', 'paidTo' }
+-- A ledger's counts have places of their own when it is in force, and its notes are extras.
+local LEDGER_COUNTS = { 'rate', 'burst', 'level', 'used' }
+local LEDGER_NOTES = { 'cut', 'cutAt', 'forgiven', 'forgivenAt', 'forgivenRate', 'paidFrom', 'paidTo' }
 -- After an outage the nodes all come back within this time, and share what has been paid for.
 local RETURN_TIME = 10 * SECOND
 
@@ -76,7 +77,7 @@ end
 local function parseLedgers(bucket, extras, level, rate, burst)
   local ledgers = {}
   if extras.beneath then
-    for i, numbers in ipairs(extras.beneath) do ledgers[i] = readNumbers(newLedger(), LEDGER, numbers) end
+    for i, numbers in ipairs(extras.beneath) do ledgers[i] = readNumbers(readNumbers({}, LEDGER_COUNTS, numbers), LEDGER_NOTES, numbers) end
   else
     if (extras.peak or 0) > burst then ledgers[1] = ledgerAt(bucket, rate, extras.peak, level) end
     if bucket.overrideUntil > 0 then ledgers[#ledgers + 1] = ledgerAt(bucket, rate, burst, level) end
@@ -113,6 +114,7 @@ local function lifeOf(bucket, ttl)
     local ledger = bucket.ledgers[i]
     local missing = ledger.burst - bucket.withheld - ledger.level
     if ledger.burst > 0 and missing > 0 then refilling = max(refilling, missing / ledger.rate * SECOND) end
+    if ledger.forgiven > 0 then refilling = max(refilling, ledger.forgiven / ledger.forgivenRate * SECOND) end
   end
   local cooled = bucket.warm > 0 and bucket.at + bucket.warm + ttl or 0
   local quiet = max(bucket.at, bucket.lastExpiry, bucket.pausedUntil, bucket.overrideUntil, bucket.drainUntil, cooled)
@@ -133,6 +135,7 @@ local function tidy(bucket)
   end
   for _, ledger in ipairs(bucket.ledgers) do
     if bucket.leases == 0 then ledger.cut, ledger.forgivenAt = 0, 0 end
+    if ledger.forgiven + ledger.forgivenAt == 0 then ledger.forgivenRate = 0 end
     if ledger.paidTo + RETURN_TIME <= now and bucket.keepUntil + bucket.pruneAt == 0 then ledger.paidFrom, ledger.paidTo = 0, 0 end
     if bucket.leases == 0 and bucket.pruneAt == 0 and ledger.cutAt + RECEIPT_LIFE <= now then ledger.cutAt = 0 end
   end
@@ -143,7 +146,8 @@ local function spellBucket(bucket, ttl)
   local current, own, beneath, peak = inForce(bucket), ownLedger(bucket), {}, 0
   for i = 1, #bucket.ledgers - 1 do
     local ledger = bucket.ledgers[i]
-    beneath[i], peak = '{' .. table.concat(spellMembers({}, LEDGER, ledger), ',') .. '}', max(peak, ledger.burst)
+    beneath[i] = '{' .. table.concat(spellMembers(spellMembers({}, LEDGER_COUNTS, ledger), LEDGER_NOTES, ledger), ',') .. '}'
+    peak = max(peak, ledger.burst)
   end
   -- The usual case is left out: the node that writes has just named the limit.
   local implied = ttl and bucket.heldUntil == bucket.at + ttl

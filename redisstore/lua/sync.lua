@@ -1,7 +1,7 @@
 -- A sync: the node's report, its callers, its lease, and the reply, in that order.
 
 local REPLY = {
-  'now', 'spent', 'retry', 'rate', 'burst', 'level', 'free', 'room', 'aside', 'otherLeases', 'otherCaps', 'slowest',
+  'now', 'spent', 'refusedAgain', 'retry', 'rate', 'burst', 'level', 'free', 'room', 'aside', 'otherLeases', 'otherCaps', 'slowest',
   'withheld', 'warmUp', 'override', 'pause', 'queued', 'stamp', 'cap', 'leaseRate', 'granted', 'life', 'fairCap', 'fairRate',
 }
 
@@ -92,6 +92,13 @@ local function describe(bucket, lease, reply)
   return '{' .. table.concat(members, ',') .. '}'
 end
 
+-- A client that waits as it is told is never refused twice in a row. So when the bucket
+-- does that, on whichever nodes, it tells the node that the key's callers are pressing.
+local function noteRefusal(bucket, reply, refused)
+  if refused then reply.refusedAgain = bucket.refused end
+  bucket.refused = refused and 1 or 0
+end
+
 local function sum(numbers)
   local total = 0
   for i = 1, #numbers do total = total + numbers[i] end
@@ -123,6 +130,7 @@ local function sync(stored, request)
   if request.wait and not refusing then lease.spent = giveTurns(bucket, request, reply.turns, 0) end
   local waiting = request.wait and #reply.turns < #request.wait
   local taken = not refusing and not waiting and fitting(inForce(bucket).level, takes) or 0
+  if request.take then noteRefusal(bucket, reply, taken < sum(takes)) end
 
   local mayLease = (request.demand or request.claim) and canHoldLeases(stored)
   if request.claim and mayLease and bucket.caps <= inForce(bucket).burst then

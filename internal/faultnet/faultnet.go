@@ -47,9 +47,18 @@ type Network struct {
 
 // stall holds traffic back until healed is closed. The zero value holds nothing.
 type stall struct {
-	healed      chan struct{}
-	scriptsOnly bool
+	healed chan struct{}
+	holds  traffic
 }
+
+// traffic is a set of the kinds of message on a link.
+type traffic int
+
+const (
+	scriptCalls traffic = 1 << iota
+	scriptReplies
+	otherMessages
+)
 
 // New returns a healthy network on top of dial, or of TCP if dial is nil.
 // The network reads requests, so TLS belongs in dial.
@@ -101,16 +110,20 @@ func (n *Network) LoseNextReply() {
 
 // Freeze holds all requests and replies until Heal or Cut. Dials succeed, as
 // they do to a stopped process.
-func (n *Network) Freeze() { n.startStall(false) }
+func (n *Network) Freeze() { n.startStall(scriptCalls | scriptReplies | otherMessages) }
 
 // Hold holds script calls until Heal or Cut. Handshakes and replies pass, so a
 // client that has given up on one call can send another.
-func (n *Network) Hold() { n.startStall(true) }
+func (n *Network) Hold() { n.startStall(scriptCalls) }
 
-func (n *Network) startStall(scriptsOnly bool) {
+// HoldReplies lets script calls run, and holds their replies until Heal or Cut.
+// Handshakes pass, as they do in Hold.
+func (n *Network) HoldReplies() { n.startStall(scriptReplies) }
+
+func (n *Network) startStall(holds traffic) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.stall.scriptsOnly = scriptsOnly
+	n.stall.holds = holds
 	if n.stall.healed == nil {
 		n.stall.healed = make(chan struct{})
 	}

@@ -95,6 +95,19 @@ func TestHoldLetsNewConnectionsSendScripts(t *testing.T) {
 	})
 }
 
+func TestHoldRepliesLetsScriptsRun(t *testing.T) {
+	withRig(t, func(t *testing.T, r rig) {
+		r.HoldReplies()
+		require.ErrorIs(t, r.increment(), os.ErrDeadlineExceeded)
+		answered := make(chan error, 1)
+		go func() { answered <- r.increment() }()
+		assert.Equal(t, "2", r.runs())
+		assert.Empty(t, answered)
+		r.Heal()
+		assert.NoError(t, <-answered)
+	})
+}
+
 func TestCut(t *testing.T) {
 	withRig(t, func(t *testing.T, r rig) {
 		r.Cut()

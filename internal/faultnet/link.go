@@ -23,14 +23,16 @@ type link struct {
 	network, addr  string
 	client, server net.Conn
 
-	doomed  atomic.Bool // the next reply breaks the link
-	severed chan struct{}
-	sever   func()
+	doomed   atomic.Bool // the next reply breaks the link
+	scripted atomic.Bool // the last request had a script call
+	severed  chan struct{}
+	sever    func()
 }
 
 type reply struct {
 	data []byte
 	due  time.Time
+	kind traffic
 }
 
 func newLink(owner *Network, server net.Conn, network, addr string) (*link, net.Conn) {
@@ -60,7 +62,12 @@ func (l *link) forwardRequests() {
 		if l.owner.record(l, r) {
 			l.doomed.Store(true)
 		}
-		if !l.pass(r.scripts > 0) {
+		kind := otherMessages
+		if r.scripts > 0 {
+			kind = scriptCalls
+		}
+		l.scripted.Store(kind == scriptCalls)
+		if !l.pass(kind) {
 			return
 		}
 		if _, err := l.server.Write(r.data); err != nil {
@@ -78,8 +85,12 @@ func (l *link) readReplies(replies chan<- reply) {
 			return
 		}
 		latency, _ := l.owner.conditions()
+		kind := otherMessages
+		if l.scripted.Load() {
+			kind = scriptReplies
+		}
 		select {
-		case replies <- reply{bytes.Clone(buffer[:n]), time.Now().Add(latency)}:
+		case replies <- reply{bytes.Clone(buffer[:n]), time.Now().Add(latency), kind}:
 		case <-l.severed:
 			return
 		}
@@ -96,7 +107,7 @@ func (l *link) deliverReplies(replies <-chan reply) {
 				return
 			}
 		}
-		if !l.pass(false) {
+		if !l.pass(r.kind) {
 			return
 		}
 		if _, err := l.client.Write(r.data); err != nil {
@@ -106,9 +117,9 @@ func (l *link) deliverReplies(replies <-chan reply) {
 }
 
 // pass waits out a stall, and reports false if the link was severed first.
-func (l *link) pass(isScriptCall bool) bool {
+func (l *link) pass(kind traffic) bool {
 	_, s := l.owner.conditions()
-	if s.healed == nil || s.scriptsOnly && !isScriptCall {
+	if s.holds&kind == 0 {
 		return true
 	}
 	select {

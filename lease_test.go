@@ -28,6 +28,9 @@ func TestMain(m *testing.M) { harness.Main(m) }
 // adaptive stands for the default lease in a list of lease sizes.
 const adaptive = 0
 
+// leasable is a burst that is large enough for an adaptive lease, even with no refill.
+const leasable = 400
+
 // eachLeaseSize runs test everywhere for each size. Its fleets have that size.
 func eachLeaseSize(t *testing.T, sizes []int, test func(t *testing.T, s harness.Site, size int)) {
 	for _, size := range sizes {
@@ -94,7 +97,7 @@ func TestIdleLeasesDoNotAddToTheBurst(t *testing.T) {
 func TestConcurrentCallersWithSlowRepliesLoseNothing(t *testing.T) {
 	t.Parallel()
 	eachLeaseSize(t, []int{adaptive, 10}, func(t *testing.T, s harness.Site, size int) {
-		f := harness.NewFleet(t, s, lease.PerHour(100), harness.NoTimeout, harness.NoLapse)
+		f := harness.NewFleet(t, s, lease.Limit{Burst: leasable}, harness.NoTimeout, harness.NoLapse)
 		a := f.Join()
 		a.Network.SetLatency(30 * time.Millisecond)
 		harness.AtOnce(slices.Repeat([]string{harness.Key}, 50), func(key string) {
@@ -105,10 +108,10 @@ func TestConcurrentCallersWithSlowRepliesLoseNothing(t *testing.T) {
 		})
 		assert.Equal(t, 50, f.All().Admitted())
 		if size != adaptive {
-			harness.AssertBetween(t, 40, f.Bucket(harness.Key).Level, 51, "tokens in Redis")
+			harness.AssertBetween(t, float64(leasable-50-size), f.Bucket(harness.Key).Level, leasable-50, "tokens in Redis")
 		}
 		require.NoError(t, a.Close())
-		assert.Equal(t, 50, f.Join().Take(harness.Key, 100))
+		assert.Equal(t, leasable-50, f.Join().Take(harness.Key, leasable))
 	})
 }
 
@@ -124,7 +127,7 @@ func TestRaceForANewKeyIsExact(t *testing.T) {
 func TestCloseLosesNothing(t *testing.T) {
 	t.Parallel()
 	eachLeaseSize(t, []int{adaptive, 2, 20, 1000}, func(t *testing.T, s harness.Site, _ int) {
-		f := harness.NewFleet(t, s, lease.Limit{Burst: 200}, harness.NoTimeout, harness.NoLapse)
+		f := harness.NewFleet(t, s, lease.Limit{Burst: leasable}, harness.NoTimeout, harness.NoLapse)
 		a, keys := f.Join(), harness.ManyKeys(3)
 		for _, key := range keys {
 			a.Warm(key)
@@ -133,7 +136,7 @@ func TestCloseLosesNothing(t *testing.T) {
 		for _, key := range keys {
 			b := f.Bucket(key)
 			assert.Empty(t, b.Leases)
-			assert.InDelta(t, 200-f.All().On(key).Admitted(), b.Level, 1e-6)
+			assert.Equal(t, float64(leasable-f.All().On(key).Admitted()), b.Level)
 		}
 	})
 }
@@ -141,7 +144,7 @@ func TestCloseLosesNothing(t *testing.T) {
 func TestCrashLosesAtMostTheBound(t *testing.T) {
 	t.Parallel()
 	eachLeaseSize(t, []int{adaptive, 5, 20}, func(t *testing.T, s harness.Site, size int) {
-		f := harness.NewFleet(t, s, lease.Limit{Burst: 100}, harness.NoTimeout)
+		f := harness.NewFleet(t, s, lease.Limit{Burst: leasable}, harness.NoTimeout)
 		a := f.Join()
 		spent := a.Warm(harness.Key)
 		a.Network.Cut()
@@ -149,8 +152,11 @@ func TestCrashLosesAtMostTheBound(t *testing.T) {
 		a.Crash()
 		harness.Eventually(t, "the lease lapses", func() bool { return len(f.Bucket(harness.Key).Leases) == 0 })
 
-		harness.AssertBetween(t, 1, 100-spent-f.Remaining(harness.Key), int(math.Ceil(bound)), "tokens lost")
-		if size != adaptive {
+		lost := leasable - spent - f.Remaining(harness.Key)
+		harness.AssertBetween(t, 1, lost, int(math.Ceil(bound)), "tokens lost")
+		if size == adaptive {
+			assert.LessOrEqual(t, lost, leasable/20)
+		} else {
 			assert.LessOrEqual(t, bound, float64(size))
 		}
 	})
@@ -235,35 +241,71 @@ func TestLowPoolRefillsBehindAnotherKeysSync(t *testing.T) {
 	})
 }
 
+// The replies are held until the test lets them go. A fixed latency would race with
+// the store timeout, which stretches when the process is short of a core.
 func TestLateRepliesHoldNoCallAndAddNothing(t *testing.T) {
 	t.Parallel()
 	harness.Everywhere(t, func(t *testing.T, s harness.Site) {
-		f := harness.NewFleet(t, s, lease.PerHour(10))
+		f := harness.NewFleet(t, s, lease.Limit{Burst: 10})
 		a := f.Join()
 		harness.Eventually(t, "A is connected", func() bool { return a.Call("other", 1).Err == nil })
-		a.Network.SetLatency(2 * time.Second)
+		a.Network.HoldReplies()
 
-		start := time.Now()
-		ctx, cancel := context.WithTimeout(t.Context(), 25*time.Millisecond)
-		defer cancel()
-		d, err := a.Allow(ctx, harness.Key)
-		withDeadline := time.Since(start)
-		assert.ErrorIs(t, err, context.DeadlineExceeded)
-		assert.False(t, d.Allowed)
-
-		without := a.Call(harness.Key, 1)
-		assert.ErrorIs(t, without.Err, lease.ErrUnavailable)
-		assert.False(t, without.Allowed)
-		if s.Virtual != nil {
-			assert.Equal(t, 25*time.Millisecond, withDeadline)
-			harness.AssertBetween(t, harness.DefaultStoreTimeout-withDeadline, without.Took(), harness.DefaultStoreTimeout, "the second call")
+		inFlight := a.CallInBackground(harness.Key)
+		queued := a.Call(harness.Key, 1)
+		for _, c := range []harness.Call{inFlight(), queued} {
+			assert.ErrorIs(t, c.Err, lease.ErrUnavailable)
+			assert.False(t, c.Allowed)
 		}
+		if s.Virtual != nil {
+			assert.Equal(t, harness.DefaultStoreTimeout, inFlight().Took())
+			assert.Equal(t, inFlight().End, queued.End)
+		}
+		harness.Eventually(t, "the script has run", func() bool { return f.Bucket(harness.Key).Stored })
 
-		a.Network.SetLatency(time.Millisecond)
-		time.Sleep(2100 * time.Millisecond)
+		a.Network.Heal()
+		harness.Eventually(t, "the token is back", func() bool { return f.Bucket(harness.Key).Level == 10 })
+		answer := func() (c harness.Call) {
+			harness.Eventually(t, "Redis answers A in time", func() bool {
+				c = a.Call(harness.Key, 1)
+				return c.Err == nil
+			})
+			return c
+		}
+		assert.True(t, answer().Allowed)
+		assert.Equal(t, 9, f.Remaining(harness.Key))
+		assert.False(t, answer().Allowed)
 		assert.Zero(t, a.Stats().TokensLeased)
-		harness.AssertBetween(t, 8, f.Remaining(harness.Key), 9, "tokens left")
-		assert.False(t, a.Call(harness.Key, 1).Allowed)
+	})
+}
+
+func TestCallerThatLeavesBeforeTheReplySpendsNothing(t *testing.T) {
+	t.Parallel()
+	harness.Everywhere(t, func(t *testing.T, s harness.Site) {
+		f := harness.NewFleet(t, s, lease.Limit{Burst: 10}, harness.NoTimeout)
+		a := f.Join()
+		a.Take("other", 1) // loads the script, so that the held reply is not NOSCRIPT
+		a.Network.HoldReplies()
+
+		// On a slow machine a deadline can pass before the call is sent.
+		const patience = 25 * time.Millisecond
+		harness.Eventually(t, "the script has run", func() bool {
+			start := time.Now()
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			defer cancel()
+			d, err := a.Allow(ctx, harness.Key)
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+			assert.False(t, d.Allowed)
+			if s.Virtual != nil {
+				assert.Equal(t, patience, time.Since(start))
+			}
+			return f.Bucket(harness.Key).Level == 9
+		})
+
+		a.Network.Heal()
+		harness.Eventually(t, "the bucket is full again", func() bool { return !f.Bucket(harness.Key).Stored })
+		assert.Equal(t, 10, f.Remaining(harness.Key))
+		assert.Zero(t, a.Take(harness.Key, 1))
 	})
 }
 
@@ -295,14 +337,14 @@ func TestScriptFlushCostsNoToken(t *testing.T) {
 func TestDeletedKeyCostsAtMostOneBurst(t *testing.T) {
 	t.Parallel()
 	eachLeaseSize(t, []int{adaptive, 20}, func(t *testing.T, s harness.Site, _ int) {
-		f := harness.NewFleet(t, s, lease.PerHour(100), harness.NoTimeout, harness.NoLapse)
+		f := harness.NewFleet(t, s, lease.Limit{Burst: leasable}, harness.NoTimeout, harness.NoLapse)
 		a := f.Join()
 		a.Warm(harness.Key)
 		a.Take(harness.Key, 30)
 		before := f.All().Admitted()
 		require.EqualValues(t, 1, f.Redis.Del(t.Context(), f.Store.Key(harness.FleetName, harness.Key)).Val())
-		a.Take(harness.Key, 300)
-		harness.AssertBetween(t, before+100, f.All().Admitted(), 200, "admitted")
+		a.Take(harness.Key, 2*leasable)
+		harness.AssertBetween(t, before+leasable, f.All().Admitted(), before+leasable+20, "admitted with a new burst and the old lease")
 	})
 }
 
@@ -359,10 +401,10 @@ func TestBadLimitsAndOptionsNameTheCause(t *testing.T) {
 func TestBadCallsTakeAndMintNothing(t *testing.T) {
 	t.Parallel()
 	harness.Everywhere(t, func(t *testing.T, s harness.Site) {
-		f := harness.NewFleet(t, s, lease.PerHour(100), harness.NoTimeout, harness.NoLapse)
+		f := harness.NewFleet(t, s, lease.Limit{Burst: leasable}, harness.NoTimeout, harness.NoLapse)
 		a := f.Join()
 		misuse := func() {
-			assert.ErrorIs(t, a.Call(harness.Key, 101).Err, lease.ErrExceedsBurst)
+			assert.ErrorIs(t, a.Call(harness.Key, leasable+1).Err, lease.ErrExceedsBurst)
 			assert.ErrorIs(t, a.Call(harness.Key, math.MaxInt).Err, lease.ErrExceedsBurst)
 			assert.Error(t, a.Call(harness.Key, -1).Err)
 			assert.Error(t, a.Call(harness.Key, math.MinInt).Err)
@@ -371,8 +413,8 @@ func TestBadCallsTakeAndMintNothing(t *testing.T) {
 		misuse()
 		a.Warm(harness.Key)
 		misuse()
-		a.Take(harness.Key, 200)
-		assert.Equal(t, 100, f.All().Admitted())
+		a.Take(harness.Key, 2*leasable)
+		assert.Equal(t, leasable, f.All().Admitted())
 
 		longest := strings.Repeat("k", lease.MaxKeyLength)
 		assert.Equal(t, 1, a.Take(longest, 1))

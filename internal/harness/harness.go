@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,8 +39,8 @@ const (
 	DefaultStoreTimeout = localcache.DefaultTimeout
 )
 
-// Options for tests that count tokens exactly on a machine that may stall:
-// a sync that times out and a lease that lapses both lose tokens by design.
+// Options for tests that count tokens exactly on a machine that may stall. A sync
+// that times out fails its calls, and the tokens of a lapsed lease take a sync to come back.
 var (
 	NoTimeout = lease.WithStoreTimeout(Patience)
 	NoLapse   = lease.WithLeaseTTL(2 * Patience)
@@ -229,7 +230,7 @@ func (n *Node) CallInBackground(key string) (result func() Call) {
 	done := make(chan Call, 1)
 	go func() { done <- n.Call(key, 1) }()
 	Eventually(n.Fleet.t, "the call is sent", func() bool { return n.Network.Counts().Scripts > before })
-	return func() Call { return <-done }
+	return sync.OnceValue(func() Call { return <-done })
 }
 
 // Take makes calls that must not fail, and counts those admitted.

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tokenlease/tokenlease/internal/harness"
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
 )
@@ -32,6 +33,7 @@ func TestCloseReturnsSixtyThousandLeases(t *testing.T) {
 		for _, key := range some {
 			read := &lease.Exchange{}
 			read.Request.Name, read.Request.Key, read.Request.Limit.Burst, read.Request.TTL = harness.FleetName, key, quota, time.Minute
+			read.Request.Node, read.Request.Seq = protocol.NewNodeID(1), 1 // a probe is told no level
 			reads = append(reads, read)
 		}
 		f.Store.Sync(t.Context(), reads)

@@ -178,23 +178,40 @@ func TestDocumentedPermissionsAreEnoughOnCluster(t *testing.T) {
 }
 
 // While its slot is MIGRATING, a key that a script deletes cannot be written again.
+// A first lease needs that, so the key takes none until the slot has moved.
 func TestAKeyInAMigratingSlotLosesNothing(t *testing.T) {
 	t.Parallel()
 	c, override := newCluster(t), lease.Limit{Burst: 1000}
 	f := harness.NewFleet(t, c.site, lease.Limit{Burst: 5000}, lease.WithLeaseSize(20), harness.NoTimeout, harness.NoLapse)
 	a := f.Join()
 	require.NoError(t, a.Override(t.Context(), harness.Key, override, 0))
-	require.True(t, a.Call(harness.Key, 700).Allowed)
+	require.True(t, a.Call(harness.Key, 300).Allowed)
 	require.Empty(t, f.Bucket(harness.Key).Leases)
+	assertWhole := func() {
+		t.Helper()
+		level := float64(override.Burst - f.All().Admitted())
+		want := lease.Bucket{Stored: true, Limit: override, Level: level, Overridden: true, OverrideFor: lease.Never}
+		assert.Equal(t, want, f.Bucket(harness.Key))
+	}
 
 	finish := c.StartMove(t, c.stored(harness.Key))
-	spent := 700 + a.Warm(harness.Key)
-	assert.Len(t, f.Bucket(harness.Key).Leases, 1)
-	assert.NoError(t, a.Close())
-	want := lease.Bucket{Stored: true, Limit: override, Level: float64(1000 - spent), Overridden: true, OverrideFor: lease.Never}
-	assert.Equal(t, want, f.Bucket(harness.Key))
+	b := f.Join()
+	assert.Equal(t, 100, b.Take(harness.Key, 100))
+	assert.Zero(t, b.Stats().TokensLeased)
+	assertWhole()
+	finish(assertWhole)
+	assertWhole()
 
-	finish(func() {})
-	assert.Equal(t, want, f.Bucket(harness.Key))
-	assert.Equal(t, 1000-spent, f.Remaining(harness.Key))
+	// The next move finds the key with a lease, which is renewed and given back meanwhile.
+	b.Warm(harness.Key)
+	finish = c.StartMove(t, c.stored(harness.Key))
+	leased := b.Stats().TokensLeased
+	assert.Equal(t, 100, b.Take(harness.Key, 100))
+	assert.Greater(t, b.Stats().TokensLeased, leased)
+	assert.NoError(t, b.Close())
+	assertWhole()
+	finish(assertWhole)
+
+	f.Remaining(harness.Key)
+	assert.Equal(t, override.Burst, f.All().Admitted())
 }

@@ -11,18 +11,18 @@ import (
 	"github.com/tokenlease/tokenlease/lease"
 )
 
-func TestLostReplyWastesAtMostOneTokenAndIsNoOutage(t *testing.T) {
+func TestLostReplyWastesNoTokenAndIsNoOutage(t *testing.T) {
 	t.Parallel()
 	harness.Everywhere(t, func(t *testing.T, s harness.Site) {
-		f := harness.NewFleet(t, s, lease.PerHour(10), harness.NoTimeout, harness.NoLapse)
+		f := harness.NewFleet(t, s, lease.Limit{Burst: 10}, harness.NoTimeout, harness.NoLapse)
 		a := f.Join()
 		a.Take("other", 1) // loads the script, so that the lost reply is not NOSCRIPT
 		a.Network.LoseNextReply()
-		a.Call(harness.Key, 1)
-		require.True(t, f.Bucket(harness.Key).Stored, "the script ran")
+		before := a.Network.Counts().Scripts
+		require.Equal(t, 1, a.Take(harness.Key, 1))
+		require.Greater(t, a.Network.Counts().Scripts, before+1, "the call was sent again")
 
-		a.Take(harness.Key, 20)
-		harness.AssertBetween(t, 9, f.All().On(harness.Key).Admitted(), 10, "admitted")
+		assert.Equal(t, 9, a.Take(harness.Key, 20))
 		assert.Zero(t, a.Stats().Outages)
 	})
 }
@@ -67,5 +67,32 @@ func TestLossyNetworkKeepsTheLimit(t *testing.T) {
 		f.Offer(nodes, 4*time.Millisecond, harness.Key)
 		harness.Eventually(t, "the fleet has admitted several bursts", func() bool { return f.All().Admitted() > 600 })
 		f.NeverOver()
+	})
+}
+
+func TestLossyNetworkKeepsAQuotaExact(t *testing.T) {
+	t.Parallel()
+	harness.Everywhere(t, func(t *testing.T, s harness.Site) {
+		const quota = 1000
+		f := harness.NewFleet(t, s, lease.Limit{Burst: quota}, harness.NoTimeout)
+		harness.AtOnce(f.JoinMany(3), func(n *harness.Node) {
+			n.Network.SetLoss(0.15)
+			for range 100 {
+				n.Call(harness.Key, 1)
+			}
+			for range 10 {
+				assert.NoError(t, n.Charge(t.Context(), harness.Key, 5))
+				assert.NoError(t, n.Refund(t.Context(), harness.Key, 2))
+			}
+			n.Network.SetLoss(0)
+			n.AwaitRecovery()
+		})
+		left := float64(quota - f.All().Admitted() - 3*10*(5-2))
+		harness.Eventually(t, "Redis has all that is left", func() bool {
+			b := f.Bucket(harness.Key)
+			return len(b.Leases) == 0 && b.Level == left
+		})
+		assert.EqualValues(t, left, f.Remaining(harness.Key))
+		assert.Positive(t, f.All().Admitted())
 	})
 }

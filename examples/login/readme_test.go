@@ -124,7 +124,7 @@ func assertBurstThenRefusals(t *testing.T, tally string, elapsed time.Duration) 
 		counts[status], _ = strconv.Atoi(count)
 	}
 	assert.Equal(t, 300, counts["200"]+counts["429"], tally)
-	assert.GreaterOrEqual(t, counts["200"], 100, tally)
+	assert.GreaterOrEqual(t, counts["200"], 99, "the burst, less the first login: %s", tally)
 	assert.LessOrEqual(t, float64(counts["200"]), 100+10*elapsed.Seconds(), tally)
 }
 

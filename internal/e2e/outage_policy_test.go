@@ -135,6 +135,7 @@ func TestScatteredFailuresAreNoOutage(t *testing.T) {
 			a.Network.Freeze() // go-redis would hide a broken connection by sending again
 			assert.ErrorIs(t, a.Call(key, 1).Err, lease.ErrUnavailable)
 			a.Network.Heal()
+			time.Sleep(50 * time.Millisecond) // or the next freeze would also fail this key's retry
 		}
 		assert.Zero(t, a.Stats().Outages)
 	})

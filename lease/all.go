@@ -31,7 +31,7 @@ func (c Check) count() int {
 // Two limiters with one name share their buckets, so checking the same key of both is an error.
 //
 // Hot checks stay off the network. Cold checks on one store share a round trip
-// per shard; if there are several, each costs a second sync in the background.
+// per shard. If one of them refuses, the others give their tokens back in another.
 func AllowAll(ctx context.Context, checks ...Check) (Decision, error) {
 	if err := validate(checks); err != nil {
 		return Decision{}, err

@@ -77,8 +77,6 @@ func claimAll(ctx context.Context, parts []part) (refused *part) {
 	kind := localcache.Claim
 	if refused != nil {
 		kind = localcache.Forecast // the answer is no, but another check may have the longer wait
-	} else if len(cold) == 1 {
-		kind = localcache.ClaimLast
 	}
 	startTogether(ctx, cold, kind)
 	for _, p := range cold {

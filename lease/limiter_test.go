@@ -30,7 +30,9 @@ func TestARefusedCallIsAdmittedAtItsRetryAfterAndNoSooner(t *testing.T) {
 				}
 				between(w, time.Microsecond, d.RetryAfter, time.Duration(1.02e9/limit.Rate))
 				time.Sleep(d.RetryAfter / 2)
-				assert.False(w, w.allow(l, key).Allowed)
+				if d.RetryAfter > 2*roundTrip { // or the call could take until the token is there
+					assert.False(w, w.allow(l, key).Allowed)
+				}
 				time.Sleep(d.RetryAfter - d.RetryAfter/2)
 				assert.True(w, w.allow(l, key).Allowed)
 			}

@@ -208,6 +208,9 @@ func (e *entry) queue(now Time, c *Call) {
 // that its reply decides.
 func (e *entry) answerCalls(now Time, s *Sync) {
 	spent := s.Reply.Spent
+	if spent > 0 && s.Reply.Level >= 1 {
+		e.calls.refusals = 0 // the key has recovered
+	}
 	for _, c := range s.calls {
 		switch {
 		case c.Kind.takes() && c.N <= spent: // the same choice, in the same order, as the store made
@@ -231,7 +234,6 @@ func (e *entry) answerCalls(now Time, s *Sync) {
 			}
 		}
 	}
-	e.pool.payDebt()
 	e.calls.queued = slices.DeleteFunc(e.calls.queued, func(c *Call) bool {
 		return c.done || (c.Kind.takes() || c.Kind == Forecast) && e.decide(now, c)
 	})

@@ -98,7 +98,5 @@ func (e *entry) leasesBackAt(now Time, short float64) Time {
 	}
 	// The leased rates have gone to the pools since the snapshot, and so not to the store.
 	short += (s.limit.Rate-s.free)*(now-s.at).Seconds() - e.pool.claimed - elsewhere
-	// A claim can keep a small bucket from refilling until its node has synced once more.
-	t := &e.cache.timing
-	return max(now+t.leasesBack, after(s.holdsAt(short, s.limit.Rate), t.slowestReaction))
+	return max(now+e.cache.timing.leasesBack, s.holdsAt(short, s.limit.Rate))
 }

@@ -29,11 +29,9 @@ type Kind uint8
 const (
 	// Take spends N tokens now, or is refused.
 	Take Kind = iota
-	// Claim sets N tokens aside until Resolve, or is refused. Tokens from the store come
-	// under a lease, so all of them can go back, at the price of a second sync.
+	// Claim sets N tokens aside until Resolve, or is refused. Those from the pool stay under
+	// its cap meanwhile. Those from the store are spent, and go back as unused.
 	Claim
-	// ClaimLast is a Claim that will nearly always be spent, so the store spends it outright.
-	ClaimLast
 	// ClaimLocal is a Claim that ends in ErrNotLocal and does not ask the store.
 	ClaimLocal
 	// Forecast is told what a Take would be, and spends nothing.
@@ -50,7 +48,7 @@ const (
 	AwaitSync
 )
 
-func (k Kind) claims() bool  { return k == Claim || k == ClaimLast || k == ClaimLocal }
+func (k Kind) claims() bool  { return k == Claim || k == ClaimLocal }
 func (k Kind) takes() bool   { return k == Take || k.claims() }
 func (k Kind) settles() bool { return k == Charge || k == Refund }
 

@@ -102,14 +102,6 @@ func (p *pool) charge(n float64) {
 	p.tokens, p.admitted, p.owed = p.tokens-paid, p.admitted+paid, p.owed+n-paid
 }
 
-// payDebt pays what the node owes from the tokens that it holds.
-func (p *pool) payDebt() {
-	if debt := p.owed; debt > 0 {
-		p.owed = 0
-		p.charge(debt)
-	}
-}
-
 // refund cancels debt first and then fills the pool. The rest is for the store.
 func (p *pool) refund(n float64) {
 	kept := min(max(0, n-max(0, p.owed)), p.room())
@@ -210,8 +202,7 @@ func (p *pool) lower(to cut, withDebt bool) protocol.Report {
 // that lapsed. The pool must have been advanced to the reply's arrival.
 //
 // The lease's life counts from the sending, so it always ends here before it does in
-// the store, and no two clocks are compared. The grant pays no debt yet, because a part
-// of it may be for the claims that went with the sync.
+// the store, and no two clocks are compared.
 func (p *pool) raise(r *protocol.Reply, sentAt Time) (lapsed float64) {
 	if r.Lease.Stamp != p.stamp {
 		// The store has written off the old lease, or lost it with the key.
@@ -220,6 +211,6 @@ func (p *pool) raise(r *protocol.Reply, sentAt Time) (lapsed float64) {
 	}
 	p.clockOffset = time.Duration(r.Now)*time.Microsecond - p.at
 	p.stamp, p.cap, p.rate, p.expiry = r.Lease.Stamp, r.Lease.Cap, r.Lease.Rate, sentAt+r.Lease.Life
-	p.tokens += min(r.Lease.Granted, p.room())
+	p.add(r.Lease.Granted)
 	return lapsed + p.advance(p.at, 0)
 }

@@ -48,6 +48,8 @@ func newSnapshot(r *protocol.Reply, sentAt, now Time, t *timing) snapshot {
 	return s
 }
 
+func (s *snapshot) roundTrip() time.Duration { return s.at - s.sentAt }
+
 // ending turns the time that a condition had left into an instant, or 0 if there is no such condition.
 func (s *snapshot) ending(left time.Duration) Time {
 	if left == 0 {

@@ -181,7 +181,6 @@ func (e *entry) boardCalls(s *Sync) {
 		if c.Kind.takes() {
 			s.Request.Take = append(s.Request.Take, c.N)
 		}
-		s.Request.Claim = s.Request.Claim || c.Kind == Claim
 	}
 }
 

@@ -43,8 +43,7 @@ func describeRequest(r *protocol.Request) string {
 	p.add(report.Rate > 0, "keeps rate %v/s", report.Rate)
 	p.add(report.Owed != 0, "owes %v", report.Owed)
 	p.add(report.Unused != 0, "unused %v", report.Unused)
-	p.add(len(r.Take) > 0 && !r.Claim, "take %v", r.Take)
-	p.add(r.Claim, "claim %v", r.Take)
+	p.add(len(r.Take) > 0, "take %v", r.Take)
 	var waiters []int
 	for _, w := range r.Waiters {
 		waiters = append(waiters, w.N)

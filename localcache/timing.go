@@ -46,6 +46,9 @@ type timing struct {
 	// A failed sync is retried at once, and then after firstBackoff, which doubles up to
 	// longestBackoff. That still leaves two tries within the life of a lease.
 	firstBackoff, longestBackoff time.Duration
+	// turnsAhead is how much of the refill one node holds as turns at a time. The store gives
+	// turns up to a TTL ahead, so that many nodes fit, and they are served in rotation.
+	turnsAhead time.Duration
 	// fastestPoll is the least time between two syncs for the same waiter.
 	fastestPoll time.Duration
 
@@ -71,6 +74,7 @@ func newTiming(ttl time.Duration) timing {
 		shortestSample:      ttl / 50,
 		firstBackoff:        ttl / 16,
 		longestBackoff:      ttl / 2,
+		turnsAhead:          ttl / 16,
 		fastestPoll:         ttl / 1000,
 		forgetAfter:         2 * ttl,
 		forgetOverrideAfter: 60 * ttl,

@@ -124,13 +124,23 @@ func (e *entry) useTurn(now Time, t turn) {
 }
 
 // waitersDue is when the waiters need a sync. That is never while the leased rate serves
-// them, unless the node is well short of its fair rate.
+// them, unless the node is well short of its fair rate, or while it has turns enough.
 func (e *entry) waitersDue() Time {
 	q, p := e.waiters, &e.pool
 	if q.withoutTurn() == 0 || p.rate > 0 && float64(q.first().N) <= p.cap && e.terms.rate >= e.terms.fairRate/2 {
 		return Never
 	}
+	if q.turnTokens > e.mostTurnTokens()/2 {
+		return Never
+	}
 	return q.askAt
+}
+
+// mostTurnTokens is how many tokens the node should hold as turns. On a slow link that is
+// more, so that the next turns arrive before these run out.
+func (e *entry) mostTurnTokens() float64 {
+	const roundTrips = 4
+	return e.limit().Rate * max(e.cache.timing.turnsAhead, roundTrips*e.snapshot.roundTrip()).Seconds()
 }
 
 // boardWaiters names the first waiters that have no turn in a sync.
@@ -138,12 +148,18 @@ func (e *entry) boardWaiters(now Time, s *Sync) {
 	if e.waitersDue() == Never {
 		return
 	}
-	r, roundTrip := &s.Request, e.snapshot.at-e.snapshot.sentAt
+	r, roundTrip := &s.Request, e.snapshot.roundTrip()
+	// Beside its turns, the node asks for the tokens that the store may have now.
+	there := float64(e.limit().Burst)
+	if now < e.snapshot.staleAt {
+		there = max(0, e.snapshot.levelAt(now))
+	}
+	wanted := there + e.mostTurnTokens() - e.waiters.turnTokens
 	for c := range e.waiters.turnless() {
 		c.Remote, c.listed = true, true
 		s.waiters = append(s.waiters, c)
 		r.Waiters = append(r.Waiters, protocol.Waiter{N: c.N, Waited: now - c.since, Patience: max(0, until(now, c.Deadline)-roundTrip)})
-		if len(s.waiters) == maxNamedWaiters {
+		if wanted -= float64(c.N); wanted <= 0 || len(s.waiters) == maxNamedWaiters {
 			break
 		}
 	}

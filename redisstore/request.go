@@ -43,7 +43,6 @@ type request struct {
 	UnusedAt   protocol.StoreTime `json:"unusedAt,omitempty"`
 
 	Take    []int    `json:"take,omitempty"`
-	Claim   bool     `json:"claim,omitempty"`
 	Wait    []waiter `json:"wait,omitempty"`
 	Reserve bool     `json:"reserve,omitempty"`
 
@@ -91,7 +90,7 @@ func spellNode(id protocol.NodeID) string {
 
 // plain says that a request involves no lease and no earlier try.
 func plain(r *protocol.Request) bool {
-	return r.Node != 0 && r.Limit.Burst > 0 && r.WarmUp == 0 && !r.Claim &&
+	return r.Node != 0 && r.Limit.Burst > 0 && r.WarmUp == 0 &&
 		r.Wish == protocol.Wish{} && r.Report == protocol.Report{Owed: r.Report.Owed}
 }
 
@@ -112,7 +111,7 @@ func encodeSync(r *protocol.Request) string {
 		Stamp: report.Stamp, KeptCap: report.Cap, KeptRate: report.Rate, KeptTokens: report.Tokens,
 		Given: report.Given, Admitted: report.Admitted, Owed: report.Owed, Unused: report.Unused, UnusedAt: report.UnusedAt,
 
-		Take: r.Take, Claim: r.Claim, Reserve: r.Reserve,
+		Take: r.Take, Reserve: r.Reserve,
 
 		Demand: wish.Demand, Cost: wish.Cost, WantCap: wish.Cap, LeastCap: wish.LeastCap, WantRate: wish.Rate,
 		Fixed: wish.Fixed, Fill: wish.Fill, Pressed: wish.Pressed,

@@ -277,10 +277,23 @@ func TestALapsedLeaseIsSpentUntilItsNodeReturnsWhatCannotHaveOverflowed(t *testi
 	b.take(9700)
 	b.pass(3 * time.Second)
 	assert.InDelta(t, 40+2*100, b.inspect().Level, 1e-6)
+	b.take(1000) // refused, but the bucket must take any write for spending
 	r := after(first, from(1, 2), 0, 0, 0)
 	r.Report.Unused, r.Report.UnusedAt = 300, first.Now+1e6
 	assert.InDelta(t, 240+300-2*100, b.sync(r).Level, 1e-6)
 	assert.InDelta(t, 340, b.sync(again(r)).Level, 1e-6)
+}
+
+func TestUnusedTokensComeBackWholeIfNobodyElseHasWritten(t *testing.T) {
+	for away, want := range map[time.Duration]float64{100 * time.Millisecond: 60, time.Second: 100} {
+		b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 100})
+		b.take(50)
+		first := b.sync(taking(from(1, 1), 50))
+		b.pass(away)
+		r := from(1, 2)
+		r.Report = report{At: first.Now, Unused: 50, UnusedAt: first.Now}
+		assert.InDelta(t, want, b.sync(r).Level, 1e-6)
+	}
 }
 
 func TestRefillThatOverflowedAnIdlePoolIsNotLost(t *testing.T) {

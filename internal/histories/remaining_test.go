@@ -84,7 +84,10 @@ func (f *fleet) pressedBefore(c *call) bool {
 	return false
 }
 
-func (c *call) refusedFromMemory() bool { return !c.Allowed && c.end == c.start }
+// refusedFromMemory allows for the round trip in which AllowAll asks about its other limit.
+func (c *call) refusedFromMemory() bool {
+	return !c.Allowed && (c.end == c.start || c.verb == allowAll)
+}
 
 // moved returns the tokens admitted, charged or refunded by the calls that ran between two times.
 func (f *fleet) moved(from, to time.Duration) (tokens float64) {

@@ -49,10 +49,8 @@ type Request struct {
 
 	Report Report
 
-	// Take lists the sizes of the calls that wait for this sync. With Claim their
-	// tokens come as a part of the lease, so that the node can still give them back.
-	Take  []int
-	Claim bool
+	// Take lists the sizes of the calls that wait for this sync.
+	Take []int
 
 	// Waiters are the first of those that have no tokens yet. With Reserve the store
 	// may give them turns in the future; otherwise only tokens that are there will do.

@@ -77,7 +77,7 @@ func TestAClientThatObeysRateLimitGetsTheWholeRate(t *testing.T) {
 		"100/s, deep": {"100/s burst 300", nil, 20 * time.Second, 0.99},
 		"10/s exact":  {"10/s", noLeases, time.Minute, 0.99},
 		"100/s exact": {"100/s", noLeases, 20 * time.Second, 0.99},
-		"10/s leased":  {"10/s", nil, time.Minute, 0.99},
+		"10/s leased": {"10/s", nil, time.Minute, 0.99},
 		// A pool that is not full makes r lower than a central bucket's. A client that spreads r
 		// over t then sends less than the rate, since the bucket fills within the shortest t.
 		"100/s leased": {"100/s", nil, 20 * time.Second, 0.75},

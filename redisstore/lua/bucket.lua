@@ -64,7 +64,8 @@ end
 -- Improves each count of each ledger by the other, and cuts the level to its room.
 -- A ledger with a burst of 0 blocks the key, and keeps its level for afterwards.
 local function reconcile(bucket)
-  for i, ledger in ipairs(bucket.ledgers) do
+  for i = 1, #bucket.ledgers do
+    local ledger = bucket.ledgers[i]
     if ledger.burst > 0 then
       local burst = ledger.burst - bucket.withheld
       local room = burst - bucket.caps
@@ -78,11 +79,13 @@ end
 
 -- Refills every ledger up to a time before which no lease or override ends.
 local function flow(bucket, to)
+  if to == bucket.at then return end
   local seconds, fraction = (to - bucket.at) / SECOND, warmFraction(bucket, (bucket.at + to) / 2)
   -- The tokens that a warm-up withholds are released evenly until it ends.
   local released = bucket.withheld
   if to < bucket.warmAt then released = released * (to - bucket.at) / (bucket.warmAt - bucket.at) end
-  for i, ledger in ipairs(bucket.ledgers) do
+  for i = 1, #bucket.ledgers do
+    local ledger = bucket.ledgers[i]
     local rate = ledger.rate * fraction
     local free = rate - bucket.rates
     if i == #bucket.ledgers then free = max(0, free) end
@@ -143,39 +146,42 @@ local function spendLater(bucket, tokens, delay, longestQueue)
   if delay == 0 then return end
   local ends = max(bucket.turnsEnd, bucket.at + delay) + ceil(tokens / inForce(bucket).rate * SECOND)
   bucket.turnsEnd = min(ends, bucket.at + longestQueue)
-  for _, ledger in ipairs(bucket.ledgers) do
+  for i = 1, #bucket.ledgers do
+    local ledger = bucket.ledgers[i]
     ledger.used = max(ledger.used, min(usedByTurns(bucket, ledger), inForce(bucket).used + ledger.rate * delay / SECOND))
   end
 end
 
 -- Returns what is left of some unused tokens once they have paid for the refill that may
--- have overflowed since they were booked.
+-- have overflowed between two times.
 --
 -- Refill overflows only once, however many nodes had unused tokens meanwhile. So the
 -- ledger remembers a stretch of time that is paid for. Tokens pay for the earliest time
 -- that they can, since they would have been the first to overflow.
-local function lessOverflow(bucket, ledger, tokens, bookedAt)
+local function lessOverflow(ledger, tokens, from, to)
   local perTime = ledger.rate / SECOND
-  if perTime == 0 then return tokens end
-  bookedAt = min(bookedAt, bucket.at)
-  if bookedAt > ledger.paidTo then ledger.paidFrom, ledger.paidTo = bookedAt, bookedAt end
-  tokens = tokens - perTime * max(0, ledger.paidFrom - bookedAt)
+  if perTime == 0 or to <= from then return tokens end
+  if from > ledger.paidTo then ledger.paidFrom, ledger.paidTo = from, from end
+  tokens = tokens - perTime * max(0, ledger.paidFrom - from)
   if tokens <= 0 then return 0 end
-  local due = perTime * (bucket.at - ledger.paidTo)
-  ledger.paidFrom = min(ledger.paidFrom, bookedAt)
-  ledger.paidTo = tokens >= due and bucket.at or ledger.paidTo + floor(tokens / perTime)
+  local due = perTime * max(0, to - ledger.paidTo)
+  ledger.paidFrom = min(ledger.paidFrom, from)
+  ledger.paidTo = tokens >= due and max(to, ledger.paidTo) or ledger.paidTo + floor(tokens / perTime)
   return tokens - due
 end
 
 -- Takes back tokens that were booked as spent at a time, and never used.
 --
--- Had they stayed in the bucket, it might have been full since, and then some refill
--- would have overflowed. That is at most the rate times the time since, so the rest
--- can come back. On a quota that is all of them. None can if the bucket was cut since.
-local function restore(bucket, tokens, bookedAt)
+-- Had they stayed in the bucket, it might have been full since. Refill would then have
+-- overflowed, and others may have spent that refill instead. That is at most the rate times
+-- the time up to the bucket's last write, so the rest can come back. Nobody has spent
+-- anything since that write, so for that time the cut to the burst is enough. On a quota
+-- all of the tokens come back. None can if the bucket has been cut since.
+local function restore(bucket, tokens, bookedAt, lastWrite)
   if tokens <= 0 then return end
-  for _, ledger in ipairs(bucket.ledgers) do
-    local back = bookedAt >= ledger.cutAt and lessOverflow(bucket, ledger, tokens, bookedAt) or 0
+  for i = 1, #bucket.ledgers do
+    local ledger = bucket.ledgers[i]
+    local back = bookedAt >= ledger.cutAt and lessOverflow(ledger, tokens, bookedAt, lastWrite) or 0
     if back > 0 then
       local turns = usedByTurns(bucket, ledger)
       local ceiling = turns > 0 and ledger.burst - bucket.withheld - bucket.caps - turns or FOREVER

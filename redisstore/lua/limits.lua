@@ -40,6 +40,7 @@ local function derive(bucket, from, rate, burst)
     if left > burst then ledger.cut, ledger.cutAt = from.cut + left - burst, bucket.at end
   end
   if rate < from.rate then
+    ledger.cutAt = bucket.at -- more may have overflowed before now than restore would reckon
     -- The turns of waiters were debt for under a TTL at the old rate, and must not
     -- become a long one at the new.
     ledger.level = max(ledger.level, min(0, ledger.level + usedByTurns(bucket, from)))

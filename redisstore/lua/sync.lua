@@ -7,18 +7,18 @@ local REPLY = {
 
 -- Books the node's report, or undoes the reply that it never got. It returns the
 -- node's lease, cut to what the node keeps, and whether that is the lease it knows.
-local function settle(bucket, request, last)
+local function settle(bucket, request, last, lastWrite)
   local known = last and last.seq >= (request.reportSeq or request.seq)
   local lease, same = lowerLease(bucket, request, last, known)
   local owed = request.owed or 0
   if known then
-    restore(bucket, last.spent, last.syncedAt)
+    restore(bucket, last.spent, last.syncedAt, lastWrite)
   else
     -- Tokens may come back only once, so the bucket must be sure that it has not seen
     -- this report and forgotten it. It is sure if it has the node's record from before.
     if last and request.reportedAt and last.syncedAt <= request.reportedAt then
-      restore(bucket, request.unused or 0, request.unusedAt)
-      if not same then restore(bucket, request.given or 0, request.reportedAt) end
+      restore(bucket, request.unused or 0, request.unusedAt, lastWrite)
+      if not same then restore(bucket, request.given or 0, request.reportedAt, lastWrite) end
     end
     -- A refund can be a node's first sync. It is new if an earlier try would still have its receipt.
     local forgettable = request.reportAge and request.reportAge >= RECEIPT_LIFE - max(0, bucket.unsureUntil - bucket.at)
@@ -57,7 +57,7 @@ local function renew(bucket, request, lease, last, reply, refusing)
     resize(bucket, lease, cap, leaseRate, lease.tokens)
     reply.life = life
   elseif lease.rate == 0 and (lease.cap == 0 or bucket.caps <= inForce(bucket).burst) then
-    reply.life = request.ttl -- for claimed tokens, or a record of demand alone
+    reply.life = request.ttl -- for a record of demand alone, or a pool that keeps tokens for a claim
   else
     reply.life = max(0, lease.expiry - bucket.at)
   end
@@ -120,7 +120,7 @@ local function sync(stored, request)
   if request.warm and idle >= request.warm + request.ttl then
     startWarmUp(bucket, request.wait and request.wait[1].n or takes[1] or 1)
   end
-  local lease, same = settle(bucket, request, last)
+  local lease, same = settle(bucket, request, last, bucket.at - idle)
   if not same then last = nil end
 
   -- Callers whose tokens are here now are served, and waiters come first.
@@ -132,21 +132,14 @@ local function sync(stored, request)
   local taken = not refusing and not waiting and fitting(inForce(bucket).level, takes) or 0
   if request.take then noteRefusal(bucket, reply, taken < sum(takes)) end
 
-  local mayLease = (request.demand or request.claim) and canHoldLeases(stored)
-  if request.claim and mayLease and bucket.caps <= inForce(bucket).burst then
-    -- The node may yet give these back, so they go to its pool, under a cap of their own.
-    resize(bucket, lease, lease.cap + taken, lease.rate, lease.tokens)
-    grant(bucket, lease, taken)
-  else
-    spend(bucket, taken)
-    reply.spent, lease.spent = taken, lease.spent + taken
-  end
+  spend(bucket, taken)
+  reply.spent, lease.spent = taken, lease.spent + taken
 
   noteColdDemand(bucket, request, idle, sum(takes))
   local reported = last and last.syncedAt >= bucket.paceSince and request.admitted or 0
   notePace(bucket, request, sum(takes) + lease.spent - reply.spent + reported)
-  -- Where no node can have a lease worth its round trips, its demand is not recorded either.
-  if lease.demand > 0 and (not mayLease or leaseBudget(bucket, request) < request.leastCap) then
+  -- Where no lease could be worth its round trips, or be stored, the demand is not recorded either.
+  if lease.demand > 0 and (leaseBudget(bucket, request) < request.leastCap or not canHoldLeases(stored)) then
     countLease(bucket, lease, -1)
     lease.demand = 0
     countLease(bucket, lease, 1)

@@ -119,7 +119,10 @@ func allowHot(ctx context.Context, checks []Check) (d Decision, ok bool) {
 		} else {
 			remaining, retryAfter, ok = path.Refuse(now, c.count())
 		}
-		if held == 0 || retryAfter > decider.retryAfter || retryAfter == decider.retryAfter && remaining < decider.remaining {
+		// This is the order of tighter, on the fast path's own numbers.
+		fewer := whole(remaining) < whole(decider.remaining) ||
+			whole(remaining) == whole(decider.remaining) && path.Limit().Rate < paths[decider.check].Limit().Rate
+		if held == 0 || retryAfter > decider.retryAfter || retryAfter == decider.retryAfter && fewer {
 			decider.check, decider.remaining, decider.retryAfter = held, remaining, retryAfter
 		}
 	}

@@ -75,13 +75,15 @@ func (l *Limiter) WaitN(ctx context.Context, key string, n int) error {
 			}
 			return nil
 		}
-		l.cache.AwaitStep(key)
+		if try == 0 {
+			l.cache.AwaitStep(key)
+		}
 	}
 	for {
 		o := l.ask(ctx, localcache.Wait, key, n)
 		// The fallback is reserved at most a TTL ahead, so that the wait returns
 		// to the store soon after the store does.
-		patience := max(0, l.deadline(ctx)-l.now())
+		patience := l.patience(ctx)
 		r := l.judge(key, o, n, min(patience, l.ttl))
 		if r.err == nil && r.RetryAfter > patience {
 			r.err = localcache.ErrTooLate
@@ -102,6 +104,14 @@ func (l *Limiter) deadline(ctx context.Context) localcache.Time {
 	return Never
 }
 
+// patience is how long a call may still wait.
+func (l *Limiter) patience(ctx context.Context) time.Duration {
+	if deadline := l.deadline(ctx); deadline != Never {
+		return max(0, deadline-l.now())
+	}
+	return Never
+}
+
 func (l *Limiter) sleep(ctx context.Context, d time.Duration) error {
 	select {
 	case <-time.After(d):
@@ -115,8 +125,8 @@ func (l *Limiter) sleep(ctx context.Context, d time.Duration) error {
 
 // Charge takes n tokens whether or not the bucket has them, to settle a cost
 // that is known only after the work. Later calls, on every node, pay the debt.
-// It is booked even if ctx has ended or the store is away. On a hot key it does
-// not wait for the store.
+// Unless it returns an error it is booked, even if ctx has ended or the store is
+// away. On a hot key it does not wait for the store.
 func (l *Limiter) Charge(ctx context.Context, key string, n int) error {
 	return l.settle(ctx, localcache.Charge, key, n)
 }

@@ -12,7 +12,7 @@ type call struct {
 	localcache.Call
 	answered chan struct{}
 	notify   func()
-	pending  bool
+	awaited  bool
 }
 
 func newCall() any {
@@ -56,7 +56,7 @@ func (l *Limiter) check(ctx context.Context, kind localcache.Kind, key string, n
 // start begins a call, and returns the sync that it waits for if that is yet to be sent.
 func (l *Limiter) start(ctx context.Context, c *call, kind localcache.Kind, key string, n int) *localcache.Sync {
 	c.Call = localcache.Call{Kind: kind, N: n, Notify: c.notify, Err: l.check(ctx, kind, key, n)}
-	c.pending = false
+	c.awaited = false
 	if c.Err != nil {
 		return nil
 	}
@@ -68,13 +68,13 @@ func (l *Limiter) start(ctx context.Context, c *call, kind localcache.Kind, key 
 		c.Deadline = l.deadline(ctx)
 	}
 	s, done := l.cache.Do(key, &c.Call)
-	c.pending = !done
+	c.awaited = !done
 	return s
 }
 
 // await waits for the call's answer, or withdraws the call when ctx ends.
 func (c *call) await(ctx context.Context) outcome {
-	if c.pending {
+	if c.awaited {
 		select {
 		case <-c.answered:
 		case <-ctx.Done():

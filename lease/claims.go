@@ -37,7 +37,7 @@ func allowByClaims(ctx context.Context, checks []Check) (Decision, error) {
 		// The client's next call may go to another node, and must find the tokens there.
 		for _, p := range parts {
 			if p.claimed && p.outcome.verdict.Admitted {
-				p.Limiter.ask(ctx, localcache.AwaitSync, p.Key, 1)
+				p.Limiter.ask(ctx, localcache.AwaitReturn, p.Key, 1)
 			}
 		}
 		return refused.Limiter.conclude(refused.Key, refused.outcome.remote, refused.result)

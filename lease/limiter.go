@@ -102,7 +102,8 @@ type datedLimit struct {
 }
 
 // limitOf returns the node's limit for a key, and since when it has been that. The
-// limit function does not say, so its limits count from the limiter's start.
+// limit function does not say, so its limits count from the limiter's start. A rate that
+// it raises thus refills an idle key from that key's last call, and never beyond the new limit.
 func (l *Limiter) limitOf(key string) (_ protocol.Limit, since localcache.Time, err error) {
 	if l.limitFunc == nil {
 		own := l.limit.Load()

@@ -31,7 +31,8 @@ func (l *Limiter) SetLimit(limit Limit) error {
 
 // Override sets one key's limit for the whole fleet, for ttl, or with a ttl of 0
 // until ClearOverride. Like the other changes below it holds on this node when
-// it returns, and on the others within about one lease TTL.
+// it returns, and on the others within about one lease TTL. A node whose own limit
+// for the key is Unlimited never asks the store, and so sees none of them.
 func (l *Limiter) Override(ctx context.Context, key string, limit Limit, ttl time.Duration) error {
 	if err := limit.Validate(); err != nil {
 		return err
@@ -101,10 +102,10 @@ func keyHash(key string) slog.Attr {
 }
 
 // refresh brings this node up to date with a change. If it fails, the node
-// learns of the change as the others do.
+// stops using its lease, and learns of the change at its next sync.
 func (l *Limiter) refresh(ctx context.Context, key string) {
 	if l.cache.Knows(key) {
-		l.ask(ctx, localcache.Refresh, key, 1)
+		l.ask(context.WithoutCancel(ctx), localcache.Refresh, key, 1)
 	}
 }
 

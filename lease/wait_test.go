@@ -2,6 +2,8 @@ package lease_test
 
 import (
 	"context"
+	"math"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -186,4 +188,31 @@ func TestWarmUpRampsFromAThirdAndCoolsAgain(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestCloseGivesBackATurnThatWasOnItsWay(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, b := w.node(lease.PerSecond(10)), w.node(lease.PerSecond(10))
+		require.NoError(w, b.WaitN(w.Context(), key, 10))
+		together(func() { assert.ErrorIs(w, a.WaitN(w.Context(), key, 2), lease.ErrClosed) }, func() {
+			time.Sleep(roundTrip / 4)
+			assert.NoError(w, a.Close())
+		})
+		bucket, err := b.Inspect(w.Context(), key)
+		require.NoError(w, err)
+		assert.InDelta(w, 0, bucket.Level, 0.1)
+	})
+}
+
+func TestHugeWaitsDoNotDisturbASmallOne(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, b := w.node(lease.PerSecond(100)), w.node(lease.PerSecond(100))
+		require.NoError(w, b.WaitN(w.Context(), key, 100))
+		huge := func() {
+			time.Sleep(roundTrip / 4)
+			assert.ErrorIs(w, a.WaitN(w.Context(), key, min(lease.MaxTokens, math.MaxInt)), lease.ErrExceedsBurst)
+		}
+		together(append(slices.Repeat([]func(){huge}, 10), func() { assert.NoError(w, a.WaitN(w.Context(), key, 3)) })...)
+		between(w, 30*ms, w.elapsed(), 33*ms)
+	})
 }

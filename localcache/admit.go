@@ -27,8 +27,8 @@ type admission struct {
 	advisedUntil, pressedUntil Time
 }
 
-// pressing says that callers have lately come before they were told to, or that one who came now would.
-func (a *admission) pressing(now Time) bool { return now < max(a.advisedUntil, a.pressedUntil) }
+// wouldPress says that a call that came now would find callers pressing, or make them so.
+func (a *admission) wouldPress(now Time) bool { return now < max(a.advisedUntil, a.pressedUntil) }
 
 // noteArrival takes in that a call for tokens came at some time between from and now.
 func (e *entry) noteArrival(from, now Time) {
@@ -49,13 +49,15 @@ func (e *entry) start(now Time, c *Call) {
 		e.admit(now, c)
 	case int64(c.N) > MaxTokens:
 		e.fail(now, c, fmt.Errorf("%w: %d tokens", ErrExceedsBurst, c.N))
-	case c.Kind.settles():
-		e.settle(now, c)
+	case c.Kind.changesDebt():
+		e.bookOwed(now, c)
 	case c.Kind == Refresh:
 		e.queue(now, c)
-	case c.Kind == AwaitSync && e.syncer.inFlight == nil:
+	case c.Kind == AwaitReturn && e.pool.unused > 0:
+		e.queue(now, c)
+	case c.Kind == AwaitReturn && e.syncer.inFlight == nil:
 		e.admit(now, c)
-	case c.Kind == AwaitSync:
+	case c.Kind == AwaitReturn:
 		e.syncer.inFlight.calls = append(e.syncer.inFlight.calls, c)
 	case c.Kind == ClaimLocal:
 		if e.decide(now, c) {
@@ -129,7 +131,7 @@ func (e *entry) forecast(now Time, c *Call) {
 // refused without a sync.
 func (e *entry) refusesUntil(n float64) Time {
 	s, t := &e.snapshot, &e.cache.timing
-	if e.cache.config.LeaseSize == 1 {
+	if e.cache.config.LeaseSize == 1 { // the user asked for the store to decide every call
 		return 0
 	}
 	at := s.askAt(e.pool.short(n)+e.waiters.withoutTurn(), t)
@@ -137,8 +139,8 @@ func (e *entry) refusesUntil(n float64) Time {
 		return 0
 	}
 	if e.pool.rate > 0 && s.quietUntil > s.at {
-		// A pool with a rate asks again in the background when the quiet ends. Its callers
-		// stay off the network while it does.
+		// A pool with a rate asks for tokens in the background at quietUntil. Its callers are
+		// refused while it does, so that none of them waits for the network.
 		grace := s.quietUntil + reactionTime(e.limit(), t)
 		if sync := e.syncer.inFlight; sync != nil && sync.sentAt <= grace {
 			grace = s.staleAt
@@ -152,14 +154,15 @@ func (e *entry) refusesUntil(n float64) Time {
 // tokens for until a time.
 //
 // A snapshot knows nothing of later calls, charges and refunds on other nodes. So the
-// store decides, unless the key is shut or its callers press. Even then, a key with no
-// leases is refused only single tokens that are near, until its callers prove stubborn.
+// store decides, unless the key is paused or blocked, or its callers press. Even then, on a
+// key with no leases the snapshot refuses only a single token that will be there before it
+// goes stale. Other calls go to the store until that has refused stubbornRefusals of them.
 func (e *entry) refusesFromSnapshot(n float64, until Time) bool {
 	s, a := &e.snapshot, &e.calls
 	switch {
 	case s.limit.Burst == 0 || s.conditions.Pause > 0:
 		return true
-	case !a.pressing(e.pool.at) && !e.waiters.any():
+	case !a.wouldPress(e.pool.at) && !e.waiters.any():
 		return false
 	}
 	return s.leased() || n <= 1 && until < s.staleAt || a.refusals >= stubbornRefusals
@@ -174,9 +177,9 @@ func (e *entry) exceeds(n int) error {
 	return nil
 }
 
-// settle books a Charge or a Refund. Without a lease the caller waits for the sync,
+// bookOwed books a Charge or a Refund. Without a lease the caller waits for the sync,
 // so that every node sees the change when the call returns.
-func (e *entry) settle(now Time, c *Call) {
+func (e *entry) bookOwed(now Time, c *Call) {
 	e.cache.counters.calls.Add(1)
 	if !e.owes() && e.cache.debtors.Load() >= int64(e.cache.config.MaxKeys) {
 		e.fail(now, c, errBacklog)
@@ -244,7 +247,7 @@ func (e *entry) answerCalls(now Time, s *Sync) {
 func (e *entry) failCalls(now Time, calls []*Call, err error) {
 	for _, c := range calls {
 		switch {
-		case c.Kind.settles():
+		case c.Kind.changesDebt():
 			e.admit(now, c)
 		case c.Kind == Refresh:
 			// The bucket has changed and the node could not learn how, so it stops using what it holds.

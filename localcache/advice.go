@@ -56,10 +56,12 @@ func (e *entry) retryAt(now Time, n, pooled float64) Time {
 	case !s.leased():
 		return s.allowFor(max(s.quietUntil, s.holdsAt(need, s.free)))
 	}
+	// Each of the two times is enough by itself, so the earlier will do.
 	return s.allowFor(min(e.refilledEverywhereAt(now, n, need, pooled), e.leasesBackAt(now, need-pooled)))
 }
 
-// refilledEverywhereAt is when every node could admit a call for n with the leases as they are.
+// refilledEverywhereAt is when every node could admit a call for n with the leases as they are,
+// or Never if they cannot be counted on for that.
 func (e *entry) refilledEverywhereAt(now Time, n, need, pooled float64) Time {
 	s, p, t := &e.snapshot, &e.pool, &e.cache.timing
 	if n > s.room+epsilon || s.conditions.Queued > 0 {
@@ -69,7 +71,7 @@ func (e *entry) refilledEverywhereAt(now Time, n, need, pooled float64) Time {
 	if p.rate > 0 && n <= p.cap {
 		here = min(here, after(now, timeFor(need-pooled, p.rate)))
 	}
-	if e.calls.pressing(now) {
+	if e.calls.wouldPress(now) {
 		return here // no time could hold on every node while other callers keep taking tokens
 	}
 

@@ -67,18 +67,18 @@ type Cache struct {
 	closed atomic.Bool
 	// unfinished counts what Close waits for: syncs in flight, entries with claims, and
 	// one for the cache itself until Close has visited every key.
-	unfinished  atomic.Int64
-	settled     chan struct{}
-	markSettled func()
-	unreturned  atomic.Pointer[error]
+	unfinished   atomic.Int64
+	allEnded     chan struct{}
+	markAllEnded func()
+	unreturned   atomic.Pointer[error]
 }
 
 // New returns an empty cache.
 func New(config Config) *Cache {
-	c := &Cache{config: config, timing: newTiming(config.TTL), settled: make(chan struct{})}
+	c := &Cache{config: config, timing: newTiming(config.TTL), allEnded: make(chan struct{})}
 	c.table.index, c.table.sweepAt = xsync.NewMap[string, *entry](), Never
 	c.schedule.wake = config.Wake
-	c.markSettled = sync.OnceFunc(func() { close(c.settled) })
+	c.markAllEnded = sync.OnceFunc(func() { close(c.allEnded) })
 	c.unfinished.Store(1)
 	return c
 }
@@ -140,7 +140,7 @@ func (c *Cache) Reconsider() {
 // after two failures in a row. The channel is closed when no sync is left in flight.
 func (c *Cache) Close() <-chan struct{} {
 	if c.closed.Swap(true) {
-		return c.settled
+		return c.allEnded
 	}
 	for _, e := range c.entries() {
 		e.run(func(Time, error) {
@@ -151,7 +151,7 @@ func (c *Cache) Close() <-chan struct{} {
 		})
 	}
 	c.finished()
-	return c.settled
+	return c.allEnded
 }
 
 // Unreturned is why some tokens or debt did not reach the store after Close, or nil.
@@ -165,6 +165,6 @@ func (c *Cache) Unreturned() error {
 // finished takes one off the count of what Close waits for.
 func (c *Cache) finished() {
 	if c.unfinished.Add(-1) == 0 {
-		c.markSettled()
+		c.markAllEnded()
 	}
 }

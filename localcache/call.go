@@ -44,13 +44,13 @@ const (
 	Refund
 	// Refresh gives the lease back and learns the bucket anew.
 	Refresh
-	// AwaitSync ends with the sync that is in flight, or at once if there is none.
-	AwaitSync
+	// AwaitReturn ends once the tokens of a claim that was given up are back in the store.
+	AwaitReturn
 )
 
-func (k Kind) claims() bool  { return k == Claim || k == ClaimLocal }
-func (k Kind) takes() bool   { return k == Take || k.claims() }
-func (k Kind) settles() bool { return k == Charge || k == Refund }
+func (k Kind) claims() bool      { return k == Claim || k == ClaimLocal }
+func (k Kind) takes() bool       { return k == Take || k.claims() }
+func (k Kind) changesDebt() bool { return k == Charge || k == Refund }
 
 // Call is one caller's request to a Cache, and then its answer.
 type Call struct {
@@ -69,8 +69,8 @@ type Call struct {
 	entry         *entry
 	since         Time
 	pending, done bool
-	// listed says that a sync may refer to the call even after its answer.
-	listed bool
+	// mustNotReuse says that a sync may refer to the call even after its answer.
+	mustNotReuse bool
 	// claim has tokens from an admitted claim until it is resolved.
 	claim claim
 	// declined says that the store has seen this waiter and given it no turn.
@@ -79,7 +79,7 @@ type Call struct {
 }
 
 // Reusable says that the cache is done with a call that has been answered.
-func (c *Call) Reusable() bool { return !c.listed }
+func (c *Call) Reusable() bool { return !c.mustNotReuse }
 
 // Cancel withdraws a call, and reports false if it has its answer already. Tokens that
 // the store spends for it are given back.
@@ -91,7 +91,7 @@ func (c *Call) Cancel() (cancelled bool) {
 		if c.Kind == Wait {
 			c.entry.waiters.remove(c)
 		}
-		c.done, c.listed = true, true
+		c.done, c.mustNotReuse = true, true
 	})
 	return cancelled
 }

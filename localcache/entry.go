@@ -12,8 +12,8 @@ import (
 // that happens to them as one step under its lock.
 //
 // A node has at most one entry for a key, because the store tells a node's syncs apart
-// by their order. So an entry that is evicted stays in the index until it has settled
-// with the store, and a new call for the key takes it back into the table.
+// by their order. So an entry that is evicted stays in the index until it has nothing
+// left to tell the store, and a new call for the key takes it back into the table.
 type entry struct {
 	fast    atomic.Pointer[FastPath] // nil until the key is more than cold
 	key     string
@@ -51,7 +51,7 @@ func newEntry(c *Cache, key string, now Time) *entry {
 	}
 }
 
-// step is the frame of everything that happens to an entry. It brings the entry up to
+// step is the frame of every call, reply and timer on an entry. It brings the entry up to
 // date, applies op, does what has become due, and arranges for what will. It returns
 // the sync to send, if any, and false if the entry is gone and op did not run.
 //
@@ -63,12 +63,11 @@ func (e *entry) step(op func(now Time, badLimit error)) (s *Sync, ran bool) {
 		return nil, false
 	}
 	now := e.catchUp()
-	badLimit := e.lookUpLimit(now)
+	op(now, e.lookUpLimit(now))
 	if e.cache.closed.Load() {
 		e.endWaits(now, ErrClosed)
 		e.failQueued(now, ErrClosed)
 	}
-	op(now, badLimit)
 
 	wakeAt := e.serveWaiters(now)
 	if due := e.syncDue(now); due <= now {
@@ -77,7 +76,11 @@ func (e *entry) step(op func(now Time, badLimit error)) (s *Sync, ran bool) {
 		wakeAt = min(wakeAt, due)
 	}
 	e.wakeBy(wakeAt)
-	e.countBusiness(wakeAt)
+	e.updateDebtors()
+	e.updateHoldOnClose()
+	if e.evicted.Load() && wakeAt == Never && !e.busy() {
+		e.leave()
+	}
 	e.openFastPath(now)
 	return s, true
 }
@@ -152,32 +155,33 @@ func (e *entry) observe(now Time) observation {
 	}
 }
 
-// countBusiness keeps the cache's counts of what an entry that is leaving has yet to
-// settle, and takes an evicted entry out of the index once that is nothing.
-func (e *entry) countBusiness(wakeAt Time) {
-	c, evicted := e.cache, e.evicted.Load()
-	if isDebtor := evicted && e.owes(); isDebtor != e.countedAsDebtor {
-		if e.countedAsDebtor = isDebtor; isDebtor {
-			c.debtors.Add(1)
-		} else {
-			c.debtors.Add(-1)
-		}
+// updateDebtors keeps the cache's count of the evicted entries that owe the store, which is bounded.
+func (e *entry) updateDebtors() {
+	switch isDebtor := e.evicted.Load() && e.owes(); {
+	case isDebtor && !e.countedAsDebtor:
+		e.countedAsDebtor = true
+		e.cache.debtors.Add(1)
+	case !isDebtor && e.countedAsDebtor:
+		e.countedAsDebtor = false
+		e.cache.debtors.Add(-1)
 	}
-	if holdsClose := e.calls.claims > 0 && c.closed.Load(); holdsClose != e.holdsClose {
-		if e.holdsClose = holdsClose; holdsClose {
-			c.unfinished.Add(1)
-		} else {
-			c.finished()
-		}
-	}
-	if evicted && wakeAt == Never && !e.busy() {
-		e.leave()
+}
+
+// updateHoldOnClose makes Close wait while the entry has claims, whose tokens may yet have to go back.
+func (e *entry) updateHoldOnClose() {
+	switch holds := e.calls.claims > 0 && e.cache.closed.Load(); {
+	case holds && !e.holdsClose:
+		e.holdsClose = true
+		e.cache.unfinished.Add(1)
+	case !holds && e.holdsClose:
+		e.holdsClose = false
+		e.cache.finished()
 	}
 }
 
 // busy says that a caller or the store has yet to hear from the entry.
 func (e *entry) busy() bool {
-	return e.syncer.inFlight != nil || e.calls.claims > 0 || e.waiters.any() || e.owes()
+	return e.syncer.inFlight != nil || e.calls.claims > 0 || e.waiters.any() || e.waiters.hasTurns() || e.owes()
 }
 
 // leave takes the entry out of the index for good.

@@ -65,7 +65,7 @@ func (e *entry) fallbackAt(now Time, nodes int) *fallback {
 	rate, burst := limit.Rate/float64(nodes), float64(max(1, limit.Burst/nodes))
 	if e.fallback == nil {
 		e.fallback = &fallback{at: now, tokens: burst, burst: burst}
-		if refill := until(now, e.cache.evictedFallbacks.fullAt(e.key)); refill == Never {
+		if refill := until(now, e.cache.evictedFallbacks.fullAt(e.key)); refill > 0 && rate == 0 {
 			e.fallback.tokens = 0
 		} else {
 			e.fallback.tokens -= rate * refill.Seconds()
@@ -81,8 +81,8 @@ func (e *entry) fallbackAt(now Time, nodes int) *fallback {
 func (e *entry) fallbackInUse(now Time) bool { return e.fallback != nil && e.fallback.fullAt() > now }
 
 func (e *entry) rememberFallback() {
-	if e.fallbackInUse(e.cache.config.Now()) {
-		e.cache.evictedFallbacks.remember(e.key, e.fallback.fullAt(), e.cache.config.MaxKeys)
+	if now := e.cache.config.Now(); e.fallbackInUse(now) {
+		e.cache.evictedFallbacks.remember(e.key, min(e.fallback.fullAt(), now+longestMemory), e.cache.config.MaxKeys)
 	}
 }
 
@@ -94,6 +94,10 @@ type evictedFallbacks struct {
 	seed  maphash.Seed
 	slots []Time
 }
+
+// longestMemory outlasts any outage. A quota is never full again, and without this bound
+// it would leave every key that collides with it empty for good.
+const longestMemory = 24 * time.Hour
 
 // With slotsPerKey, most slots stay free while a whole table of keys is evicted.
 // leastSlots does the same for a very small table.

@@ -37,7 +37,7 @@ func tokensLeft(counter uint64) int64 { return int64(counter&tokenMask) - noneLe
 //
 // The now that each method takes must have been read during the call that it decides.
 type FastPath struct {
-	// These are written only when the fast path opens or closes. A call may read some
+	// These are written when the fast path opens or closes, and so rarely. A call may read some
 	// from one opening and some from the next. That is harmless, because only the
 	// counter admits: the rest says for how long, and what to tell the caller.
 	until, refuseUntil atomic.Int64
@@ -144,7 +144,7 @@ func (f *FastPath) Take(now Time, n int) (remaining float64, ok bool) {
 		// stands for one call that was counted but not admitted.
 		counter = f.left.Add(oneCall - 1)
 	} else {
-		counter = f.change(1, -int64(n))
+		counter = f.change(1, -int64(n), noneLeft)
 	}
 	if counter >= fullCounter {
 		f.until.Store(0)
@@ -154,13 +154,16 @@ func (f *FastPath) Take(now Time, n int) (remaining float64, ok bool) {
 }
 
 // change adds calls and tokens, and returns the new counter. If that would leave fewer
-// tokens than none, or more than were offered, it changes nothing and returns a counter
+// tokens than none, or raise them above most, it changes nothing and returns a counter
 // that is below zero.
-func (f *FastPath) change(calls, tokens int64) uint64 {
+//
+// It first undoes the calls that went below zero: 7 calls and -2 tokens become 5 and 0.
+// A negative sum is added as a large unsigned one, which wraps round to the same result.
+func (f *FastPath) change(calls, tokens, most int64) uint64 {
 	for {
 		old := f.left.Load()
 		unadmitted := max(0, -tokensLeft(old))
-		if left := tokensLeft(old) + unadmitted + tokens; left < 0 || tokens > 0 && left > f.offered.Load() {
+		if left := tokensLeft(old) + unadmitted + tokens; left < 0 || tokens > 0 && left > most {
 			return 0
 		}
 		counter := old + uint64((calls-unadmitted)*oneCall+unadmitted+tokens)
@@ -194,7 +197,8 @@ func (f *FastPath) Hold() bool { return f.held.TryRLock() }
 // Release ends a Hold, and undoes a Take of n tokens unless n is 0.
 func (f *FastPath) Release(n int) {
 	if n > 0 {
-		f.change(-1, int64(n))
+		// A refund may have filled the counter meanwhile. The pool takes what is over as that refund.
+		f.change(-1, int64(n), noneLeft-1)
 	}
 	f.held.RUnlock()
 }
@@ -205,7 +209,7 @@ func (f *FastPath) Settle(now Time, n int) bool {
 	if !f.Hold() {
 		return false
 	}
-	ok := now < Time(f.until.Load()) && tokensLeft(f.change(0, -int64(n))) >= 0
+	ok := now < Time(f.until.Load()) && tokensLeft(f.change(0, -int64(n), f.offered.Load())) >= 0
 	f.Release(0)
 	return ok
 }

@@ -78,7 +78,7 @@ func (e *entry) catchUp() (now Time) {
 		e.meter.recordWaiting(now - was)
 	}
 	c.counters.lapsed.add(e.pool.advance(now, u.taken))
-	if calls := u.admitted + u.refused; calls > 0 || u.taken > 0 {
+	if calls := u.admitted + u.refused; calls > 0 || u.taken != 0 {
 		total := c.counters.admitted.Add(u.admitted) + c.counters.refused.Add(u.refused)
 		if u.refused > 0 {
 			e.calls.advisedUntil = e.fast.Load().advised
@@ -101,7 +101,7 @@ func (e *entry) openFastPath(now Time) {
 		return
 	}
 	whole := max(0, math.Floor(p.tokens+epsilon))
-	offered, end := min(whole, noneLeft-1), now+e.cache.timing.fastPathLife
+	offered, end := min(whole, noneLeft/2), now+e.cache.timing.fastPathLife
 	if p.cap > 0 {
 		sizing := e.observe(now)
 		partOfBurst := float64(sizing.limit.Burst) * p.rate / max(sizing.limit.Rate, epsilon)

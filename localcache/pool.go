@@ -46,12 +46,17 @@ func (p *pool) storeTime(t Time) protocol.StoreTime {
 
 // advance refills the pool up to now, books the tokens that the fast path has taken
 // meanwhile, and returns those that lapsed. The taken tokens are booked after the
-// refill, as if they had all just gone, which can only leave the pool lower.
+// refill, as if they had all just gone, which can only leave the pool lower. If refunds
+// outweighed them, taken is negative.
 func (p *pool) advance(now Time, taken float64) (lapsed float64) {
 	if p.rate > 0 {
 		p.add(p.rate * max(0, min(now, p.expiry)-p.at).Seconds())
 	}
-	p.at, p.tokens, p.admitted = now, p.tokens-taken, p.admitted+taken
+	if p.at = now; taken < 0 {
+		p.refund(-taken)
+	} else {
+		p.tokens, p.admitted = p.tokens-taken, p.admitted+taken
+	}
 	if p.cap == 0 || now < p.expiry {
 		return 0
 	}
@@ -177,7 +182,10 @@ func within(x, most float64) float64 {
 // A small debt is left for the leased rate to pay, unless withDebt is set.
 func (p *pool) lower(to cut, withDebt bool) protocol.Report {
 	newCap := max(within(to.cap, p.cap), p.claimed)
-	given := max(0, p.tokens+p.claimed-newCap, within(to.spare, min(max(0, p.tokens), p.cap-newCap)))
+	// The pool was within its old cap, so what is over the new one fits the cap given up too.
+	overCap := p.tokens + p.claimed - newCap
+	spare := within(to.spare, min(max(0, p.tokens), p.cap-newCap))
+	given := max(overCap, spare)
 	p.tokens, p.cap, p.rate = p.tokens-given, newCap, within(to.rate, p.rate)
 	if p.cap == 0 {
 		p.rate = 0

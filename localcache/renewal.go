@@ -17,8 +17,8 @@ const (
 	// gives the difference back at once, since another node is waiting for it.
 	excessRate, excessCap = 1.25, 2
 	// While fair sizes are shifting, syncs come a reaction time apart, and each gap is
-	// settleFactor times the last until it is a whole TTL again.
-	settleFactor = 3
+	// gapFactor times the last until it is a whole TTL again.
+	gapFactor = 3
 	// A misplaced rate matters if in a TTL it yields more than this part of the burst.
 	matteringPart = 1.0 / 16
 	// A pool counts as full from fullPool of its cap, and the node wakes when it will be
@@ -68,7 +68,7 @@ func (o *observation) nextTerms(l protocol.Lease, wish protocol.Wish) terms {
 	// syncs the first node to ask would keep too much, and the last would go without.
 	t.interval = o.timing.ttl
 	if old.interval > 0 {
-		t.interval = min(t.interval, settleFactor*old.interval)
+		t.interval = min(t.interval, gapFactor*old.interval)
 	}
 	rose := l.Rate > old.rate*bigChange && o.matters(l.Rate-old.rate, l.Cap)
 	if rose || t.shortOfFair() && !old.shortOfFair() && o.matters(l.FairRate-l.Rate, l.Cap) {

@@ -25,7 +25,7 @@ func TestNextTermsTimesTheRenewal(t *testing.T) {
 		{"a rise that is too small to matter", func(o *observation) { o.lease.rate, o.lease.fairRate = 1, 1 }, 10, 10, usual},
 		{"newly short of the fair rate", nil, 200, 500, reaction},
 		{"still short of it", func(o *observation) { o.lease.rate = 200 }, 200, 500, usual},
-		{"early syncs spread out again", func(o *observation) { o.lease.interval = 10 * ms }, 500, 500, settleFactor * 10 * ms},
+		{"early syncs spread out again", func(o *observation) { o.lease.interval = 10 * ms }, 500, 500, gapFactor * 10 * ms},
 	} {
 		l := protocol.Lease{Stamp: 1, Cap: 100, Rate: row.rate, FairCap: 100, FairRate: row.fairRate, Life: time.Second}
 		assert.Equal(t, row.want, row.change.of(leasedKey()).nextTerms(l, protocol.Wish{Demand: 400, Fill: true}).renewAt-observedAt, row.name)

@@ -9,12 +9,13 @@ import (
 
 // This file decides whether a key is worth a lease, what size to ask for, and how much
 // to keep meanwhile. renewal.go decides when. Both are pure functions of an observation,
-// and a mistake in either costs round trips or tokens but cannot break the limit.
+// and a mistake in either costs round trips or early refusals but cannot break the limit.
 
 const (
 	// A lease costs a sync every renewAfter of its life, and one to give it back. That
 	// pays from about hotRate calls a TTL. A lease is kept down to coolHeat of that rate,
-	// so that a key near the line does not take and return one again and again.
+	// so that a key near the line does not take and return one again and again. The
+	// script's budget for caps allows for reports that are renewAfter old.
 	renewAfter = 0.7
 	hotRate    = 3
 	coolHeat   = 0.5
@@ -22,12 +23,13 @@ const (
 	// of it, so the key must get shallowHotRate calls a TTL.
 	shallowCalls   = 128
 	shallowHotRate = 12
-	// A key shows that it is hot by hotEvidence calls at just the hot rate, or by fewer
+	// A key shows that it is worth a lease by hotEvidence calls at just hotRate, or by fewer
 	// at a higher one, but by no fewer than hotCalls.
 	hotEvidence = 16
 	hotCalls    = 4
 	// A fresh key with a burst of up to smallBurst is promised all of it, on any nodes.
 	// So a node leases none of it until its own callers have asked for that many tokens.
+	// The script keeps the rest of that promise, by its SMALL_BURST.
 	smallBurst = 256
 
 	// rateMargin is the leased rate over the demand. It lets a pool catch up after a run of calls.
@@ -95,8 +97,8 @@ func (o *observation) pressed() bool {
 	return o.waiting || o.now < o.pressedUntil
 }
 
-// hot says that a lease would save round trips.
-func (o *observation) hot() bool {
+// worthLeasing says that a lease would save round trips.
+func (o *observation) worthLeasing() bool {
 	m := &o.traffic
 	heat := o.callRate() * o.timing.ttl.Seconds() / hotRate
 	if float64(o.limit.Burst) < shallowCalls*m.cost {
@@ -128,7 +130,7 @@ func (o *observation) wish(firstCall, firstWaiter int) protocol.Wish {
 	// A client that is about to be refused is told when the store will have its tokens. That
 	// is soonest if the lease goes back. If callers then press, the next sync takes another.
 	refusing := firstCall > 0 && !o.pressed() && o.store.staleAt > 0 && o.pool.tokens+o.store.levelAt(o.now)+epsilon < float64(firstCall)
-	if refusing || !o.hot() {
+	if refusing || !o.worthLeasing() {
 		return protocol.Wish{}
 	}
 	burst, demand, cost := float64(o.limit.Burst), o.demand(), max(1, o.traffic.cost)

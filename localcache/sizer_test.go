@@ -82,7 +82,7 @@ func TestHot(t *testing.T) {
 		{"a small burst that is exceeded", func(o *observation) { o.limit.Burst, o.traffic = 200, evenCalls(201, time.Second) }, true},
 		{"a small burst with a fixed size", func(o *observation) { o.limit.Burst, o.traffic, o.fixedSize = 200, evenCalls(200, time.Second), 10 }, true},
 	} {
-		assert.Equal(t, row.want, row.change.of(busyKey()).hot(), row.name)
+		assert.Equal(t, row.want, row.change.of(busyKey()).worthLeasing(), row.name)
 	}
 }
 

@@ -66,7 +66,7 @@ func (s *Sync) Reject(cause error) {
 		s.entry.cache.counters.syncs.Add(^uint64(0))
 		for _, c := range slices.Concat(s.calls, s.waiters) {
 			if !c.done {
-				c.Remote = c.declined
+				c.Remote = c.declined // only if an earlier sync took it to the store
 			}
 		}
 		s.entry.failed(now, s, cause, false)
@@ -156,14 +156,11 @@ func (e *entry) newSync(now Time) *Sync {
 	r.Name, r.Key, r.TTL, r.WarmUp = c.config.Name, e.key, c.timing.ttl, c.config.WarmUp
 	r.Node, r.Seq, r.Limit, r.LimitAge = c.config.Node, e.syncer.seq, e.own, (now - e.ownSince).Truncate(limitAgeStep)
 
-	// A repeated report cannot tell of anything newer. Calls that need the store to know
-	// of that wait for the next sync.
-	needsNewReport := func(c *Call) bool { return c.Kind == Refresh || c.Kind.settles() }
-	if u == nil || e.pool.owed == 0 && e.pool.unused == 0 && !slices.ContainsFunc(e.calls.queued, needsNewReport) {
-		e.boardCalls(s)
-		e.boardWaiters(now, s)
+	if u == nil || !e.needsNewReport() {
+		e.addCalls(s)
+		e.addWaiters(now, s)
 	}
-	e.boardLease(now, s)
+	e.addLease(now, s)
 	if u != nil && u.firstSeq != 0 {
 		r.Report.FirstSeq, r.Report.Age = u.firstSeq, max(time.Microsecond, now-u.firstSentAt)
 	}
@@ -175,7 +172,15 @@ func (e *entry) newSync(now Time) *Sync {
 	return s
 }
 
-func (e *entry) boardCalls(s *Sync) {
+// needsNewReport says that the queued calls cannot go with a report that is being repeated.
+// The store would decide them without knowing of a later charge, refund or unused token, or
+// would not get the lease back for a Refresh. They wait for the next sync.
+func (e *entry) needsNewReport() bool {
+	isNews := func(c *Call) bool { return c.Kind == Refresh || c.Kind.changesDebt() }
+	return e.pool.owed != 0 || e.pool.unused > 0 || slices.ContainsFunc(e.calls.queued, isNews)
+}
+
+func (e *entry) addCalls(s *Sync) {
 	s.calls, e.calls.queued = slices.DeleteFunc(e.calls.queued, func(c *Call) bool { return c.done }), nil
 	for _, c := range s.calls {
 		if c.Kind.takes() {
@@ -184,8 +189,8 @@ func (e *entry) boardCalls(s *Sync) {
 	}
 }
 
-// boardLease adds the node's wish and its report, for which it lowers the pool.
-func (e *entry) boardLease(now Time, s *Sync) {
+// addLease adds the node's wish and its report, for which it lowers the pool.
+func (e *entry) addLease(now Time, s *Sync) {
 	r, o := &s.Request, e.observe(now)
 	var firstCall, firstWaiter int
 	if len(r.Take) > 0 {
@@ -249,9 +254,6 @@ func (e *entry) repeated(now Time, s *Sync) {
 	}
 	e.keepUnanswered(now, s, true)
 	e.syncer.unanswered.retryAt = now
-	for _, c := range s.calls {
-		c.listed = true
-	}
 	e.calls.queued = append(s.calls, e.calls.queued...)
 }
 

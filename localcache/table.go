@@ -13,16 +13,16 @@ import (
 const sweepChunk = 256
 
 // table is the bounded set of keys. Lookups take no lock. Each entry that is not
-// evicted is also in one of two queues, so that eviction finds a cold key without
-// searching. A warm key is one whose eviction would cost round trips.
+// evicted is also in one of two queues, so that eviction need not search. Evicting a
+// key of the costly queue would cost round trips, and one of the cheap queue would not.
 type table struct {
 	index *xsync.Map[string, *entry]
 
-	mu         sync.Mutex
-	cold, warm fifo
-	sweepAt    Time
+	mu            sync.Mutex
+	cheap, costly fifo
+	sweepAt       Time
 	// The current sweep has this many entries of each queue left to visit.
-	coldLeft, warmLeft int
+	cheapLeft, costlyLeft int
 }
 
 type fifo struct {
@@ -65,7 +65,7 @@ func (c *Cache) entry(key string) *entry {
 	if e != nil && !e.evicted.Load() {
 		return e
 	}
-	if t.cold.len+t.warm.len >= c.config.MaxKeys {
+	if t.cheap.len+t.costly.len >= c.config.MaxKeys {
 		c.makeRoom(now)
 	}
 	if e == nil || !e.readmit() {
@@ -73,7 +73,7 @@ func (c *Cache) entry(key string) *entry {
 		e = newEntry(c, strings.Clone(key), now)
 		t.index.Store(e.key, e)
 	}
-	t.cold.push(e)
+	t.cheap.push(e)
 	if t.sweepAt == Never {
 		t.sweepAt = now + c.timing.sweepEvery
 		c.config.Wake(t.sweepAt)
@@ -92,29 +92,29 @@ func (e *entry) readmit() bool {
 func (c *Cache) makeRoom(now Time) {
 	t := &c.table
 	c.counters.evictions.Add(1)
-	for t.cold.len > 0 {
-		e := t.cold.pop()
-		if warm, _ := e.usage(now); !warm {
+	for t.cheap.len > 0 {
+		e := t.cheap.pop()
+		if costly, _ := e.usage(now); !costly {
 			e.evict()
 			return
 		}
-		t.warm.push(e)
+		t.costly.push(e)
 	}
-	t.warm.pop().evict()
+	t.costly.pop().evict()
 }
 
-// usage says whether the entry is warm, and whether it has nothing left to remember.
-func (e *entry) usage(now Time) (warm, idle bool) {
+// usage says whether the entry is costly to evict, and whether it has nothing left to remember.
+func (e *entry) usage(now Time) (costly, idle bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	t, o := &e.cache.timing, e.observe(now)
-	warm = e.pool.cap > 0 || e.terms.fairCap > 0 && now < e.terms.recordedUntil || e.waiters.any() || o.hot()
+	costly = e.pool.cap > 0 || e.terms.fairCap > 0 && now < e.terms.recordedUntil || e.waiters.any() || o.worthLeasing()
 	life := t.forgetAfter
 	if now < max(e.snapshot.overrideUntil(), e.snapshot.pausedUntil()) {
 		life = t.forgetOverrideAfter
 	}
 	lastUse := max(e.meter.lastCall, e.fastPathEnd())
-	return warm, !warm && !e.busy() && !e.fallbackInUse(now) && now-lastUse >= life
+	return costly, !costly && !e.busy() && !e.fallbackInUse(now) && now-lastUse >= life
 }
 
 // evict marks an entry that has been taken off its queue. If it has business left, the
@@ -125,7 +125,7 @@ func (e *entry) evict() {
 	e.evicted.Store(true)
 	e.cache.busiest.CompareAndSwap(e, nil)
 	now := e.catchUp()
-	if e.busy() || e.waiters.hasTurns() || e.backgroundDue(now) != Never {
+	if e.busy() || e.backgroundDue(now) != Never {
 		e.wakeBy(now)
 	} else {
 		e.leave()
@@ -140,32 +140,32 @@ func (c *Cache) sweep(now Time) Time {
 	if now < t.sweepAt {
 		return t.sweepAt
 	}
-	if t.coldLeft+t.warmLeft == 0 {
-		t.coldLeft, t.warmLeft = t.cold.len, t.warm.len
+	if t.cheapLeft+t.costlyLeft == 0 {
+		t.cheapLeft, t.costlyLeft = t.cheap.len, t.costly.len
 	}
 	for range sweepChunk {
-		t.coldLeft, t.warmLeft = min(t.coldLeft, t.cold.len), min(t.warmLeft, t.warm.len)
-		from, left := &t.cold, &t.coldLeft
+		t.cheapLeft, t.costlyLeft = min(t.cheapLeft, t.cheap.len), min(t.costlyLeft, t.costly.len)
+		from, left := &t.cheap, &t.cheapLeft
 		if *left == 0 {
-			from, left = &t.warm, &t.warmLeft
+			from, left = &t.costly, &t.costlyLeft
 		}
 		if *left == 0 {
 			break
 		}
 		*left--
 		e := from.pop()
-		switch warm, idle := e.usage(now); {
+		switch costly, idle := e.usage(now); {
 		case idle:
 			e.evict()
-		case warm:
-			t.warm.push(e)
+		case costly:
+			t.costly.push(e)
 		default:
-			t.cold.push(e)
+			t.cheap.push(e)
 		}
 	}
 	switch {
-	case t.coldLeft+t.warmLeft > 0: // the sweep goes on at the next tick, which is due at once
-	case t.cold.len+t.warm.len > 0:
+	case t.cheapLeft+t.costlyLeft > 0: // the sweep goes on at the next tick, which is due at once
+	case t.cheap.len+t.costly.len > 0:
 		t.sweepAt = now + c.timing.sweepEvery
 	default:
 		t.sweepAt = Never
@@ -180,7 +180,7 @@ func (c *Cache) entries() []*entry {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	all := make([]*entry, 0, t.index.Size())
-	for _, e := range []*entry{t.warm.head, t.cold.head} {
+	for _, e := range []*entry{t.costly.head, t.cheap.head} {
 		for ; e != nil; e = e.next {
 			all = append(all, e)
 		}

@@ -47,7 +47,7 @@ func (e *entry) hopeless(now Time, c *Call, ahead float64) error {
 		elsewhere := s.level + s.conditions.OtherCaps + s.conditions.Withheld + p.claimed + p.unused + refilled
 		ready = after(now, timeFor(ahead+p.short(float64(c.N))-elsewhere, s.limit.Rate))
 	}
-	endless := ready == Never && s.overrideUntil() == 0 || ready == Never && s.overrideUntil() == Never
+	endless := ready == Never && (s.overrideUntil() == 0 || s.overrideUntil() == Never)
 	switch {
 	case endless && s.limit.Burst == 0:
 		return fmt.Errorf("%w: the key is blocked", ErrExceedsBurst)
@@ -143,8 +143,8 @@ func (e *entry) mostTurnTokens() float64 {
 	return e.limit().Rate * max(e.cache.timing.turnsAhead, roundTrips*e.snapshot.roundTrip()).Seconds()
 }
 
-// boardWaiters names the first waiters that have no turn in a sync.
-func (e *entry) boardWaiters(now Time, s *Sync) {
+// addWaiters names the first waiters that have no turn in a sync.
+func (e *entry) addWaiters(now Time, s *Sync) {
 	if e.waitersDue() == Never {
 		return
 	}
@@ -156,7 +156,7 @@ func (e *entry) boardWaiters(now Time, s *Sync) {
 	}
 	wanted := there + e.mostTurnTokens() - e.waiters.turnTokens
 	for c := range e.waiters.turnless() {
-		c.Remote, c.listed = true, true
+		c.Remote, c.mustNotReuse = true, true
 		s.waiters = append(s.waiters, c)
 		r.Waiters = append(r.Waiters, protocol.Waiter{N: c.N, Waited: now - c.since, Patience: max(0, until(now, c.Deadline)-roundTrip)})
 		if wanted -= float64(c.N); wanted <= 0 || len(s.waiters) == maxNamedWaiters {

@@ -7,6 +7,10 @@ import (
 	"github.com/tokenlease/tokenlease/internal/protocol"
 )
 
+// exactTotal is where a float stops holding whole numbers exactly. A larger total is
+// counted anew, so that its rounding does not outlast it.
+const exactTotal = 1 << 53
+
 // turn is tokens that the store has spent for this node's waiters.
 type turn struct {
 	tokens int
@@ -56,8 +60,13 @@ func (q *waitQueue) push(c *Call) {
 
 func (q *waitQueue) remove(c *Call) {
 	q.calls.Remove(c.element)
-	if q.tokens -= float64(c.N); q.calls.Len() == 0 {
-		q.tokens = 0 // very large counts are not exact
+	if q.tokens < exactTotal {
+		q.tokens -= float64(c.N)
+	} else {
+		q.tokens = 0
+		for other := range q.all() {
+			q.tokens += float64(other.N)
+		}
 	}
 	if c == q.askFor {
 		q.askAgain()

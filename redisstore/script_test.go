@@ -338,6 +338,15 @@ func TestALoweredLimitStopsExtensions(t *testing.T) {
 	assert.Equal(t, time.Second, b.sync(after(second, ask(1, 3, 40, 60), 40, second.Lease.FairRate, 0)).Lease.Life)
 }
 
+func TestNoLeaseOutlastsAnOverride(t *testing.T) {
+	b, _ := virtualBucket(t, quota)
+	b.apply(lease.Change{Op: lease.OpOverride, Limit: lease.Limit{Burst: 1000}, For: 900 * time.Millisecond})
+	first := b.sync(ask(1, 1, 200, 0))
+	b.pass(800 * time.Millisecond)
+	second := b.sync(after(first, ask(1, 2, 200, 0), 200, 0, 0))
+	assert.Equal(t, [2]time.Duration{900 * time.Millisecond, 100 * time.Millisecond}, [2]time.Duration{first.Lease.Life, second.Lease.Life})
+}
+
 func TestNoLeaseGrowsWhileWaitersCountOnTheRate(t *testing.T) {
 	b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 1000})
 	b.take(1000)

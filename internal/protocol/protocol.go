@@ -43,7 +43,7 @@ type Request struct {
 	WarmUp   time.Duration
 
 	// Node names the sender, and Seq rises with each of its syncs for the key. A
-	// request with no Node is a probe: it changes nothing, but needs a server that can write.
+	// request with no Node is a probe: it moves no token, but needs a server that can write.
 	Node NodeID
 	Seq  int64
 

@@ -1,5 +1,5 @@
--- The bucket's arithmetic. Every change to a count of tokens is in this file or,
--- when a limit changes, in limits.lua.
+-- The bucket's arithmetic. Every change to a ledger's counts is in this file or, when a
+-- limit changes or two buckets merge, in limits.lua.
 --
 -- A bucket keeps a ledger for the limit in force, and one for each limit that may
 -- come back: the nodes' own limit beneath an override, and larger limits that the
@@ -110,8 +110,12 @@ end
 -- A lowered limit, a reset or a refund can leave more tokens than the burst holds.
 -- Pools may have admitted some of those already, and not have said so yet. So the
 -- ledger remembers how many were `cut` off and when, and tokens that were admitted
--- from a time before then come out of those first. Likewise, tokens from before the
--- end of an override make no debt in a ledger that has been forgiven it.
+-- from a time before then come out of those first. Say that a quota with 6,500 left is
+-- lowered to 3,000, which cuts off 3,500. A node then reports 200 that it admitted earlier.
+-- There were really 6,300, so the cut becomes 3,300 and 3,000 are still left.
+--
+-- Likewise, tokens that were admitted under an override that has ended, at `forgivenAt`,
+-- may empty the ledger but put it in no debt.
 local function use(bucket, ledger, tokens, since)
   if tokens > 0 and since < ledger.cutAt then
     local absorbed = min(tokens, ledger.cut)
@@ -144,6 +148,8 @@ end
 local function spendLater(bucket, tokens, delay, longestQueue)
   spend(bucket, tokens)
   if delay == 0 then return end
+  -- turnsEnd is when the refill will have made up for all turns, each counted from its own
+  -- time. So `used` must not fall to 0 before this one is admitted and refilled.
   local ends = max(bucket.turnsEnd, bucket.at + delay) + ceil(tokens / inForce(bucket).rate * SECOND)
   bucket.turnsEnd = min(ends, bucket.at + longestQueue)
   for i = 1, #bucket.ledgers do
@@ -156,7 +162,8 @@ end
 -- have overflowed between two times.
 --
 -- Refill overflows only once, however many nodes had unused tokens meanwhile. So the
--- ledger remembers a stretch of time that is paid for. Tokens pay for the earliest time
+-- ledger remembers a stretch of time whose refill has been deducted already, from `paidFrom`
+-- to `paidTo`, and other tokens pay only for the time outside it. Tokens pay for the earliest time
 -- that they can, since they would have been the first to overflow.
 local function lessOverflow(ledger, tokens, from, to)
   local perTime = ledger.rate / SECOND
@@ -176,13 +183,15 @@ end
 -- overflowed, and others may have spent that refill instead. That is at most the rate times
 -- the time up to the bucket's last write, so the rest can come back. Nobody has spent
 -- anything since that write, so for that time the cut to the burst is enough. On a quota
--- all of the tokens come back. None can if the bucket has been cut since.
+-- all of the tokens come back. None can if they were booked before `cutAt`, since the
+-- bucket was full or refilled faster then.
 local function restore(bucket, tokens, bookedAt, lastWrite)
   if tokens <= 0 then return end
   for i = 1, #bucket.ledgers do
     local ledger = bucket.ledgers[i]
     local back = bookedAt >= ledger.cutAt and lessOverflow(ledger, tokens, bookedAt, lastWrite) or 0
     if back > 0 then
+      -- The tokens must leave room for the turns that have yet to be admitted.
       local turns = usedByTurns(bucket, ledger)
       local ceiling = turns > 0 and ledger.burst - bucket.withheld - bucket.caps - turns or FOREVER
       ledger.level = max(ledger.level, min(ledger.level + back, ceiling))

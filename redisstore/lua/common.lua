@@ -4,7 +4,7 @@ local min, max, floor, ceil, format = math.min, math.max, math.floor, math.ceil,
 
 local VERSION = 1 -- of the stored format
 local SECOND = 1e6
-local DEFAULT_TTL = SECOND
+local DEFAULT_TTL = SECOND -- a part of the stored format, which leaves it out
 local FOREVER = 2 ^ 53 -- the largest whole number that Lua holds exactly
 local EPSILON = 0.000000001 -- absorbs rounding, so that ten tenths of a token make one
 

@@ -77,31 +77,36 @@ end
 -- Cuts the node's lease to what its report says that it keeps, and returns it. A node
 -- with no lease gets an empty one, for the sync to raise or to drop.
 --
--- A node repeats one report until it gets a reply. So if the report is `known`, the
--- last reply never arrived: the report is booked already, and the grant was never used.
-local function lowerLease(bucket, request, last, known)
+-- What happens to the recorded lease depends on whether the node knows it, and on whether
+-- the sync that wrote it carried this same report, in which case its reply was lost:
+--
+--   the node's lease, new report     what the node gave returns, and what it admitted is booked
+--   the node's lease, same report    the last grant returns, since the node never got it
+--   another lease, same report       the same: the node never learned of it, so it used none
+--   another lease, new report        the node has forgotten it, so it counts as spent
+local function lowerLease(bucket, request, last, alreadyBooked)
   local now = bucket.at
   local lease = {
     node = request.node, seq = request.seq, stamp = now, cap = 0, rate = 0, demand = request.demand or 0,
     expiry = now, granted = 0, spent = 0, tokens = 0, syncedAt = now,
   }
-  local same = last and last.stamp and last.stamp == request.stamp
-  if same then
+  local sameLease = last and last.stamp and last.stamp == request.stamp
+  if sameLease then
     lease.stamp, lease.expiry = last.stamp, last.expiry
     lease.cap, lease.rate = min(last.cap, request.keptCap or 0), min(last.rate, request.keptRate or 0)
     -- The pool has gone on refilling since the report was made.
     lease.tokens = (request.keptTokens or 0) + lease.rate * max(0, now - request.reportedAt) / SECOND
   end
   countLease(bucket, lease, 1)
-  if last and last.stamp and (same or known) then
+  if last and last.stamp and (sameLease or alreadyBooked) then
     -- Tokens in flight were under the cap all along, so no more can return than the cap given up.
-    moveToLevel(bucket, min(known and last.granted or request.given or 0, last.cap - lease.cap))
+    moveToLevel(bucket, min(alreadyBooked and last.granted or request.given or 0, last.cap - lease.cap))
     countLease(bucket, last, -1)
-    if not known then bookUsed(bucket, request.admitted or 0, last.syncedAt) end
+    if not alreadyBooked then bookUsed(bucket, request.admitted or 0, last.syncedAt) end
   elseif last and last.stamp then
     writeOff(bucket, last)
   end
-  return lease, same
+  return lease, sameLease
 end
 
 -- Hands the pool tokens of the unleased slice.

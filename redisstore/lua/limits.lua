@@ -4,8 +4,10 @@
 -- ledger of the limit that was replaced goes on counting if that limit may come back,
 -- so that the key then has what it would have had, less what was admitted meanwhile.
 
--- The level of a key for which no node has named a limit yet. It is the largest burst.
-local FULL = 1e15
+-- The largest burst, as MaxTokens in localcache. An Unlimited override has it.
+local LARGEST_BURST = 1e15
+-- The level of a key for which no node has named a limit yet: it is full, whatever the burst.
+local FULL = LARGEST_BURST
 -- A key remembers this many larger limits. With more, it forgets those in the middle.
 local MAX_LARGER_LIMITS = 3
 
@@ -134,7 +136,7 @@ end
 local function setOverride(bucket, rate, burst, ends)
   local ledgers, old = bucket.ledgers, inForce(bucket)
   -- Blocking and Unlimited keep no count that the next override could go on from.
-  if old.burst == 0 or old.burst == FULL then endOverride(bucket) end
+  if old.burst == 0 or old.burst == LARGEST_BURST then endOverride(bucket) end
   releaseWithheld(bucket)
   local before = inForce(bucket).level
   if bucket.overrideUntil > 0 then
@@ -158,6 +160,22 @@ local function reset(bucket)
     ledger.level = ledger.burst > 0 and max(ledger.level, ledger.burst - bucket.caps - turns) or FULL
     ledger.forgiven, ledger.used, ledger.cut, ledger.cutAt = 0, turns, bucket.exposure, bucket.at
   end
+  reconcile(bucket)
+end
+
+-- Adds what an exported bucket has used to this one, which keeps its own override if it has one.
+local function merge(bucket, other)
+  releaseWithheld(other)
+  local otherOwn, usedHere = ownLedger(other), ownLedger(bucket).used
+  if ownLedger(bucket).burst == 0 and otherOwn.burst > 0 then setOwnLimit(bucket, otherOwn.rate, otherOwn.burst) end
+  spend(bucket, otherOwn.used)
+  if other.overrideUntil > 0 and bucket.overrideUntil == 0 then
+    local override = inForce(other)
+    override.level, override.used = override.level - usedHere - bucket.exposure, override.used + usedHere
+    bucket.ledgers[#bucket.ledgers + 1] = override
+    bucket.overrideUntil = min(FOREVER, other.overrideUntil - other.at + bucket.at)
+  end
+  bucket.pausedUntil = max(bucket.pausedUntil, min(FOREVER, other.pausedUntil - other.at + bucket.at))
   reconcile(bucket)
 end
 

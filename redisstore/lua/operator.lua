@@ -22,22 +22,6 @@ local function export(bucket, leases)
   return spellBucket(bucket)
 end
 
--- Adds what an exported bucket has used to this one, which keeps its own override if it has one.
-local function merge(bucket, other)
-  releaseWithheld(other)
-  local otherOwn, usedHere = ownLedger(other), ownLedger(bucket).used
-  if ownLedger(bucket).burst == 0 and otherOwn.burst > 0 then setOwnLimit(bucket, otherOwn.rate, otherOwn.burst) end
-  spend(bucket, otherOwn.used)
-  if other.overrideUntil > 0 and bucket.overrideUntil == 0 then
-    local override = inForce(other)
-    override.level, override.used = override.level - usedHere - bucket.exposure, override.used + usedHere
-    bucket.ledgers[#bucket.ledgers + 1] = override
-    bucket.overrideUntil = min(FOREVER, other.overrideUntil - other.at + bucket.at)
-  end
-  bucket.pausedUntil = max(bucket.pausedUntil, min(FOREVER, other.pausedUntil - other.at + bucket.at))
-  reconcile(bucket)
-end
-
 local function operate(stored, request)
   local op = request.op
   local reading = op == 'inspect' or op == 'export'

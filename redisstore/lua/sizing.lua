@@ -1,6 +1,8 @@
--- How much of the bucket each node may lease. This file changes no token count, so it
--- cannot break the limit. It does keep the promise that no call is refused early, by
--- bounding what can sit in pools that a caller on another node cannot reach.
+-- How much of the bucket each node may lease.
+--
+-- The limit rests on one function here: affordableLease never raises the leases above one
+-- bucket. The rest keeps the promise that no call is refused early, by bounding what can sit
+-- in pools that a caller on another node cannot reach.
 
 -- Leases together take at most this much of the rate. The rest serves nodes that have no lease yet.
 local LEASED_RATE = 0.99
@@ -30,10 +32,12 @@ local GRANT_PARTS, GRANT_CALLS, GRANT_TTLS = 8, 8, 1 / 32
 -- key is shown to go faster, the unleased slice stays large enough to serve such a
 -- client alone: it keeps half of the rate and, to allow for calls that bunch up on
 -- their way here, a little over half of the burst.
-local SMALL_BURST = 256
+local SMALL_BURST = 256 -- as smallBurst in localcache
 local KEPT_RATE, KEPT_BURST = 0.5, 0.55
 -- The pace is judged over this many refills of the burst, or a TTL if that is longer.
 local PACE_REFILLS = 8
+-- Traffic that has gone on for this many refills is more than one burst.
+local LASTING_REFILLS = 2
 
 -- The demand of nodes with no lease is averaged over this many TTLs.
 local COLD_MEMORY = 4
@@ -58,9 +62,11 @@ local function notePace(bucket, request, tokens)
     bucket.paceTokens = bucket.paceTokens + tokens
   end
   local tooMany = bucket.paceTokens > KEPT_BURST * (burst + rate * (bucket.at - bucket.paceSince) / SECOND)
+  -- A client within the half leaves the level at half of the burst, less the caps, and less
+  -- the grants that refill them. It never leaves it under the margin that is kept beyond the half.
   local tooLow = inForce(bucket).level < max((KEPT_BURST - 0.5) * burst, (1 - KEPT_BURST) * burst - 2 * bucket.caps)
   -- One burst by a client that then waits as it is told is not worth leasing for.
-  local lasting = rate * (bucket.at - bucket.paceSince) / SECOND > 2 * burst
+  local lasting = rate * (bucket.at - bucket.paceSince) / SECOND > LASTING_REFILLS * burst
   if bucket.demand + bucket.coldDemand < KEPT_RATE * rate then
     bucket.busy = 0
   elseif (tooMany or tooLow) and (request.pressed or lasting) then

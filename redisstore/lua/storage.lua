@@ -7,7 +7,7 @@
 -- During an upgrade, nodes of an earlier release write the same keys. They drop the
 -- fields that they do not know, so each of those has a safe default here.
 
--- The numbers that a bucket stores by name, where they are not zero.
+-- The numbers that a bucket stores by name, where they are not zero. docs/storage.md says what each means.
 local NAMED = {
   'leases', 'caps', 'rates', 'demand', 'unserved', 'exposure', 'slowest', 'coldDemand', 'scanAt', 'lastExpiry',
   'heldUntil', 'skew', 'pausedUntil', 'overrideUntil', 'overrideSpent', 'raised', 'warmAt', 'warm', 'withheld',
@@ -100,7 +100,12 @@ local function parseBucket(text, kind, readerTTL)
     -- The writer kept no sum of the exposure, and no receipts.
     bucket.scanAt, bucket.unsureUntil = 0, bucket.at + RECEIPT_LIFE
   end
-  if bucket.heldUntil == 0 then bucket.heldUntil = bucket.at + (v[8] or not v[7] and readerTTL or DEFAULT_TTL) end
+  if bucket.heldUntil == 0 then
+    -- A writer that kept no receipts did not store its TTL either, so the reader's has to do.
+    local writerTTL = v[8] or DEFAULT_TTL
+    if not v[7] and readerTTL then writerTTL = readerTTL end
+    bucket.heldUntil = bucket.at + writerTTL
+  end
   -- The bucket's own clock never runs backward, so a step back of Redis's adds no
   -- token, and lengthens no lease, pause or override.
   bucket.skew = max(bucket.skew, bucket.at - clock)

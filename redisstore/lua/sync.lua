@@ -5,32 +5,58 @@ local REPLY = {
   'withheld', 'warmUp', 'override', 'pause', 'queued', 'stamp', 'cap', 'leaseRate', 'granted', 'life', 'fairCap', 'fairRate',
 }
 
--- Books the node's report, or undoes the reply that it never got. It returns the
--- node's lease, cut to what the node keeps, and whether that is the lease it knows.
-local function settle(bucket, request, last, lastWrite)
-  local known = last and last.seq >= (request.reportSeq or request.seq)
-  local lease, same = lowerLease(bucket, request, last, known)
+-- A lease is extended only if it can have at least this part of a TTL, and if any debt will be
+-- paid within this part of one. A shorter life would cost more syncs than it saves, and a
+-- longer debt must be paid by the leased rates too.
+local SHORTEST_LIFE, LONGEST_DEBT = 1 / 4, 1 / 2
+
+-- Books the tokens that a report returns from outside its lease. They may come back only
+-- once, so the bucket must be sure that it has not booked this report and then forgotten
+-- it. It is sure if it still has the node's record from before the report was made.
+local function bookReturns(bucket, request, last, sameLease, lastWrite)
+  if not (last and request.reportedAt and last.syncedAt <= request.reportedAt) then return end
+  restore(bucket, request.unused or 0, request.unusedAt, lastWrite)
+  -- Tokens that were given back to a lease that has since lapsed were written off with it.
+  if not sameLease then restore(bucket, request.given or 0, request.reportedAt, lastWrite) end
+end
+
+-- Books a report's charge or refund. If an earlier try may have been booked and forgotten, a
+-- refund is dropped, which is safe. A charge is booked, since the bucket has been full since.
+local function bookOwed(bucket, request, last)
   local owed = request.owed or 0
-  if known then
-    restore(bucket, last.spent, last.syncedAt, lastWrite)
-  else
-    -- Tokens may come back only once, so the bucket must be sure that it has not seen
-    -- this report and forgotten it. It is sure if it has the node's record from before.
-    if last and request.reportedAt and last.syncedAt <= request.reportedAt then
-      restore(bucket, request.unused or 0, request.unusedAt, lastWrite)
-      if not same then restore(bucket, request.given or 0, request.reportedAt, lastWrite) end
-    end
-    -- A refund can be a node's first sync. It is new if an earlier try would still have its receipt.
-    local forgettable = request.reportAge and request.reportAge >= RECEIPT_LIFE - max(0, bucket.unsureUntil - bucket.at)
-    if owed > 0 or last or not forgettable then spend(bucket, owed) end
-  end
+  local receiptsCover = RECEIPT_LIFE - max(0, bucket.unsureUntil - bucket.at)
+  if owed > 0 or last or not request.reportAge or request.reportAge < receiptsCover then spend(bucket, owed) end
+end
+
+-- Keeps the key and its receipts for as long as other tries may need them.
+local function expectOtherTries(bucket, request, lease)
   -- An earlier try may still be on its way, and must find this one's record. So must a
   -- later try of a refund, even if the lease that holds the record lapses.
-  if request.reportAge or owed < 0 and lease.demand + lease.cap > 0 then bucket.keepUntil = bucket.at + RECEIPT_LIFE end
+  if request.reportAge or (request.owed or 0) < 0 and lease.demand + lease.cap > 0 then
+    bucket.keepUntil = bucket.at + RECEIPT_LIFE
+  end
   -- If this node was cut off for long, others may have been too, and be about to come for their receipts.
   if (request.reportAge or 0) > RECEIPT_LIFE / 2 then bucket.pruneAt = max(bucket.pruneAt, bucket.at + RECEIPT_LIFE) end
+end
+
+-- Books the node's report, given `last`, the record of its last sync that ran. It returns the
+-- node's lease, cut to what the node keeps, and whether that is the lease that the node knows.
+--
+-- A node repeats one report until it gets a reply. So if the last sync carried this report
+-- too, its reply never arrived: the report is booked already, and all that the reply handed
+-- out is taken back.
+local function bookReport(bucket, request, last, lastWrite)
+  local alreadyBooked = last and last.seq >= (request.reportSeq or request.seq)
+  local lease, sameLease = lowerLease(bucket, request, last, alreadyBooked)
+  if alreadyBooked then
+    restore(bucket, last.spent, last.syncedAt, lastWrite)
+  else
+    bookReturns(bucket, request, last, sameLease, lastWrite)
+    bookOwed(bucket, request, last)
+  end
+  expectOtherTries(bucket, request, lease)
   reconcile(bucket)
-  return lease, same
+  return lease, sameLease
 end
 
 -- Returns how long a lease may run. It must not outlast the limit that it is a slice of.
@@ -39,25 +65,26 @@ local function longestLife(bucket, request)
   return min(request.ttl, ends - bucket.at)
 end
 
--- Extends the lease and raises it, and sets the reply's life and fair size.
+-- Extends the lease and raises it, and sets the reply's life and fair size. `before` is the
+-- lease as it was until this sync.
 --
 -- No lease is extended while the slices exceed a lowered limit, which is how that binds,
 -- or while a debt would take long to pay. None grows beyond what it was while there is
 -- any debt, since waiters count on the unleased rate to pay for their turns.
-local function renew(bucket, request, lease, last, reply, refusing)
+local function renew(bucket, request, lease, before, reply, refusing)
   local rate, burst = usableLimit(bucket)
   local life, debtTime = longestLife(bucket, request), timeToHold(bucket, 0)
-  if lease.demand > 0 and not refusing and debtTime <= request.ttl / 2 and life >= request.ttl / 4 then
+  if lease.demand > 0 and not refusing and debtTime <= LONGEST_DEBT * request.ttl and life >= SHORTEST_LIFE * request.ttl then
     reply.fairCap, reply.fairRate = fairLease(bucket, request, lease)
   end
   if reply.fairCap > 0 and bucket.caps <= burst and bucket.rates <= rate then
     local cap, leaseRate = reply.fairCap, reply.fairRate
-    if debtTime > 0 then cap, leaseRate = min(cap, last and last.cap or 0), min(leaseRate, last and last.rate or 0) end
+    if debtTime > 0 then cap, leaseRate = min(cap, before.cap), min(leaseRate, before.rate) end
     cap, leaseRate = affordableLease(bucket, request, lease, cap, leaseRate)
     resize(bucket, lease, cap, leaseRate, lease.tokens)
     reply.life = life
-  elseif lease.rate == 0 and (lease.cap == 0 or bucket.caps <= inForce(bucket).burst) then
-    reply.life = request.ttl -- for a record of demand alone, or a pool that keeps tokens for a claim
+  elseif lease.cap == 0 then
+    reply.life = request.ttl -- of a record of demand alone
   else
     reply.life = max(0, lease.expiry - bucket.at)
   end
@@ -105,6 +132,18 @@ local function sum(numbers)
   return total
 end
 
+local function adoptWarmUp(bucket, request, idle)
+  if request.warm then
+    bucket.warm = request.warm
+    local firstCall = request.wait and request.wait[1].n or request.take and request.take[1] or 1
+    if idle >= request.warm + request.ttl then startWarmUp(bucket, firstCall) end
+  elseif bucket.warmAt <= bucket.at then
+    bucket.warm = 0 -- no node asks for one any more
+  end
+end
+
+local NO_LEASE = { cap = 0, rate = 0, syncedAt = 0 }
+
 local function sync(stored, request)
   local bucket, idle = load(stored, request)
   if not request.node then -- a probe, which asks only whether the server can write
@@ -116,28 +155,26 @@ local function sync(stored, request)
 
   adoptLimit(bucket, request)
   local takes = request.take or {}
-  bucket.warm = request.warm or bucket.warmAt > bucket.at and bucket.warm or 0
-  if request.warm and idle >= request.warm + request.ttl then
-    startWarmUp(bucket, request.wait and request.wait[1].n or takes[1] or 1)
-  end
-  local lease, same = settle(bucket, request, last, bucket.at - idle)
-  if not same then last = nil end
+  adoptWarmUp(bucket, request, idle)
+  local lease, sameLease = bookReport(bucket, request, last, bucket.at - idle)
+  local before = sameLease and last or NO_LEASE
 
   -- Callers whose tokens are here now are served, and waiters come first.
   yieldDrain(bucket, request)
   local refusing = inForce(bucket).burst == 0 or bucket.at < bucket.pausedUntil or bucket.at < bucket.drainUntil
   local reply = { turns = {}, spent = 0, aside = 0, fairCap = 0, fairRate = 0 }
-  if request.wait and not refusing then lease.spent = giveTurns(bucket, request, reply.turns, 0) end
+  local waitedFor = request.wait and not refusing and giveTurns(bucket, request, reply.turns, 0) or 0
   local waiting = request.wait and #reply.turns < #request.wait
   local taken = not refusing and not waiting and fitting(inForce(bucket).level, takes) or 0
   if request.take then noteRefusal(bucket, reply, taken < sum(takes)) end
 
   spend(bucket, taken)
-  reply.spent, lease.spent = taken, lease.spent + taken
+  reply.spent, lease.spent = taken, waitedFor + taken
 
   noteColdDemand(bucket, request, idle, sum(takes))
-  local reported = last and last.syncedAt >= bucket.paceSince and request.admitted or 0
-  notePace(bucket, request, sum(takes) + lease.spent - reply.spent + reported)
+  -- What the pool admitted counts toward the pace only if it all came within the window.
+  local reported = before.syncedAt >= bucket.paceSince and request.admitted or 0
+  notePace(bucket, request, sum(takes) + waitedFor + reported)
   -- Where no lease could be worth its round trips, or be stored, the demand is not recorded either.
   if lease.demand > 0 and (leaseBudget(bucket, request) < request.leastCap or not canHoldLeases(stored)) then
     countLease(bucket, lease, -1)
@@ -146,10 +183,10 @@ local function sync(stored, request)
   end
 
   local keptCap = lease.cap
-  renew(bucket, request, lease, last, reply, refusing)
+  renew(bucket, request, lease, before, reply, refusing)
   if waiting then
     local spent
-    spent, reply.retry = queueWaiters(bucket, request, reply.turns, refusing, lease.rate > (last and last.rate or 0))
+    spent, reply.retry = queueWaiters(bucket, request, reply.turns, refusing, lease.rate > before.rate)
     lease.spent = lease.spent + spent
   end
   fill(bucket, request, lease, keptCap, reply)

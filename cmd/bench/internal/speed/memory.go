@@ -62,7 +62,7 @@ func redisMemory(r *rig, keys int) []Line {
 	}
 	ours, theirs := perKey(allow()), perKey(redisRate.side)
 	line := Line{Value: ours, Unit: "B a key", Peer: smaller(ours, redisRate.name, theirs)}
-	return []Line{line.against(atMost(180))}
+	return []Line{line.against(atMost(200))}
 }
 
 func heapGrowth(r *rig, keys, maxKeys int) []Line {

@@ -30,7 +30,7 @@ const (
 	shortStore = 0.8
 	// A node that finds the store empty stays away until that has gathered quietPart of its
 	// room, or quietCalls if that is more. Those tokens are stranded if the demand then ends.
-	quietPart, quietCalls = 1.0 / 16, 16
+	quietPart, quietCalls = 1.0 / 10, 16
 )
 
 // terms is the lease as the store last recorded it, and when to look at it again.

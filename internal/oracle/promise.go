@@ -45,7 +45,8 @@ func (l limit) stricter() []limit {
 type promise struct {
 	bucket
 	// void is set by a call that does not fit. The promise applies again once the
-	// ideal bucket has been full and this one has had time to refill wholly.
+	// ideal bucket has been full and this one has had time to refill wholly, and no
+	// sooner than a TTL, for which a node may still act on what it saw.
 	void          bool
 	idealRefilled bool
 	// since is the time of the last call that did not fit while void is set, and
@@ -56,7 +57,7 @@ type promise struct {
 // offer records a call for n tokens. idealFull says whether it found the ideal bucket full.
 func (p *promise) offer(l limit, now time.Duration, n int, idealFull bool) {
 	p.idealRefilled = p.idealRefilled || idealFull
-	if p.void && p.idealRefilled && l.refill(now-p.since) >= l.burst {
+	if p.void && p.idealRefilled && l.refill(now-p.since) >= l.burst && now-p.since >= leaseTTL {
 		p.void, p.since = false, now
 	}
 	spent := p.spentAt(l, now) + float64(n)

@@ -107,6 +107,8 @@ local function fairLease(bucket, request, lease)
   local caps, rates = leaseBudget(bucket, request)
   local part = lease.demand / (bucket.demand + bucket.coldDemand)
   local cap = request.fixed and burst / (bucket.leases + 1) or min(ADVISED_BUDGET * caps, LEASED_BURST * burst) * (part + 1 / bucket.leases) / 2
+  -- Where there is room for every node to have the least cap that is of use, each may.
+  if not request.fixed and min(caps, LEASED_BURST * burst) / bucket.leases >= request.leastCap then cap = max(cap, request.leastCap) end
   if rates * part >= RATED_DEMAND * lease.demand then
     cap = min(cap, max(RATED_CAP_CALLS * request.cost, RATED_CAP_TTLS * lease.demand * request.ttl / SECOND))
   end

@@ -50,8 +50,8 @@ func validate(checks []Check) error {
 		if c.Limiter == nil {
 			return errors.New("invalid check: its limiter is nil")
 		}
-		for _, earlier := range checks[:i] {
-			if a, b := earlier.Limiter, c.Limiter; a != b && a.name == b.name && earlier.Key == c.Key && sameBuckets(a.store, b.store) {
+		for j := range i {
+			if a, b := checks[j].Limiter, c.Limiter; a != b && a.name == b.name && checks[j].Key == c.Key && sameBuckets(a.store, b.store) {
 				return fmt.Errorf("invalid checks: two limiters are named %q, so their limits would clash in one bucket; give each its own name", a.name)
 			}
 		}
@@ -84,6 +84,14 @@ func tighter(a, b *Decision) bool {
 		return a.Remaining < b.Remaining
 	}
 	return a.Limit.Rate < b.Limit.Rate
+}
+
+// runsOutFirst compares two fast paths whose remaining tokens are less than one apart.
+func runsOutFirst(remaining float64, path *localcache.FastPath, otherRemaining float64, other *localcache.FastPath) bool {
+	if a, b := whole(remaining), whole(otherRemaining); a != b {
+		return a < b
+	}
+	return path.Limit().Rate < other.Limit().Rate
 }
 
 // fewChecks fit on the stack.
@@ -120,9 +128,10 @@ func allowHot(ctx context.Context, checks []Check) (d Decision, ok bool) {
 			remaining, retryAfter, ok = path.Refuse(now, c.count())
 		}
 		// This is the order of tighter, on the fast path's own numbers.
-		fewer := whole(remaining) < whole(decider.remaining) ||
-			whole(remaining) == whole(decider.remaining) && path.Limit().Rate < paths[decider.check].Limit().Rate
-		if held == 0 || retryAfter > decider.retryAfter || retryAfter == decider.retryAfter && fewer {
+		switch more := remaining - decider.remaining; {
+		case held > 0 && retryAfter < decider.retryAfter:
+		case held == 0, retryAfter > decider.retryAfter, more <= -1,
+			more < 1 && runsOutFirst(remaining, path, decider.remaining, paths[decider.check]):
 			decider.check, decider.remaining, decider.retryAfter = held, remaining, retryAfter
 		}
 	}

@@ -63,6 +63,10 @@ type FastPath struct {
 	// end and advised are the until and retryAt of the last opening.
 	end, advised Time
 	spare        *stripes // once the key has needed them
+
+	// This makes the size three cache lines, so that the counter has a line that no other
+	// stripe and no read-only field shares.
+	_ [40]byte
 }
 
 // stripes split the tokens of a key so busy that cores would fight over one counter.

@@ -19,6 +19,8 @@ local ADVISED_BUDGET = 0.9
 -- A pool whose rate yields this part of its demand needs a cap only for runs of calls: this
 -- many calls, or this part of a TTL's demand. More would strand tokens when its demand falls.
 local RATED_DEMAND, RATED_CAP_CALLS, RATED_CAP_TTLS = 1 / 4, 10, 1 / 16
+-- But this part of the burst would not be missed, and a larger cap saves syncs as demand rises.
+local UNMISSED_BURST = 1 / 256
 
 -- While leases need less than this part of the rate, each gets up to this many times its
 -- demand. Its pool then stays full, and so has the whole cap ready when a surge comes.
@@ -110,7 +112,8 @@ local function fairLease(bucket, request, lease)
   -- Where there is room for every node to have the least cap that is of use, each may.
   if not request.fixed and min(caps, LEASED_BURST * burst) / bucket.leases >= request.leastCap then cap = max(cap, request.leastCap) end
   if rates * part >= RATED_DEMAND * lease.demand then
-    cap = min(cap, max(RATED_CAP_CALLS * request.cost, RATED_CAP_TTLS * lease.demand * request.ttl / SECOND))
+    local forRuns = max(RATED_CAP_CALLS * request.cost, RATED_CAP_TTLS * lease.demand * request.ttl / SECOND)
+    cap = min(cap, max(forRuns, UNMISSED_BURST * burst))
   end
   cap = roundCap(min(cap, request.wantCap), rates)
   if cap < request.leastCap then return 0, 0 end

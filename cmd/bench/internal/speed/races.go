@@ -57,6 +57,10 @@ func coldRaces() []race {
 	}
 }
 
+// allow is kept out of line because the compiler inlines no calls inside the
+// closure of an inlined function. The peers' closures have their calls inlined.
+//
+//go:noinline
 func allow(opts ...lease.Option) setup {
 	return func(r *rig) Side {
 		ctx, lim := r.ctx, r.limiter(opts...)

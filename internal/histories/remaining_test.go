@@ -22,7 +22,8 @@ func TestRemainingOfALoneClient(t *testing.T) {
 			c.byDeadline = c.verb == wait
 			left := f.do(c).err != nil && c.end-c.start >= c.patience
 			exact = exact && !left && !f.everLeased()
-			f.checkRemaining(c, exact && !(c.refusedFromMemory() && f.pressedBefore(c)))
+			remembered := c.refusedFromMemory() && f.pressedBefore(c)
+			f.checkRemaining(c, exact && !remembered)
 		}
 	}, admitted, refused, leased, neverLeased)
 }

@@ -20,7 +20,7 @@ func TestCloseReturnsSixtyThousandLeases(t *testing.T) {
 	s := harness.Site{Connect: harness.SiteAt(redistest.Real(t).Addr()).Connect}
 	f := harness.NewFleet(t, s, lease.Limit{Burst: quota}, lease.WithLeaseSize(20), lease.WithLeaseTTL(time.Minute))
 	a, keys := f.Join(), harness.ManyKeys(leases)
-	const calls = 4 // show that a key is hot
+	const calls = 8 // show that a key is hot, even when a busy machine spreads them out
 	for some := range slices.Chunk(keys, 200) {
 		harness.AtOnce(some, func(key string) { a.Take(key, calls) })
 	}

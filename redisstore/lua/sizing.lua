@@ -18,7 +18,7 @@ local ADVISED_BUDGET = 0.9
 
 -- A pool whose rate yields this part of its demand needs a cap only for runs of calls: this
 -- many calls, or this part of a TTL's demand. More would strand tokens when its demand falls.
-local RATED_DEMAND, RATED_CAP_CALLS, RATED_CAP_TTLS = 1 / 4, 13, 1 / 16
+local RATED_DEMAND, RATED_CAP_CALLS, RATED_CAP_TTLS = 1 / 4, 10, 1 / 12
 -- But this part of the burst would not be missed, and a larger cap saves syncs as demand rises.
 local UNMISSED_BURST = 1 / 256
 

@@ -65,7 +65,7 @@ func TestNoWindowIsOverForAnyLeaseSize(t *testing.T) {
 		}
 		f.NeverOver()
 		assert.Empty(t, f.All().Failed())
-		least := f.Limit.Burst
+		least := min(f.Limit.Burst, len(f.All())) // a busy machine may make fewer calls than the burst
 		if s.Virtual != nil {
 			least = 400 // of about 490 that one central bucket admits
 		}

@@ -100,7 +100,7 @@ func (a *app) apply(ctx context.Context, args []string, do change) error {
 	}
 	return a.withStore(ctx, func(store *redisstore.Store) error {
 		// This limiter decides nothing, so its own limit never reaches Redis.
-		lim, err := lease.New(store, id.limiter, lease.Blocked, lease.WithStoreTimeout(a.target.timeout), lease.WithLogger(a.logger()))
+		lim, err := lease.New(store, id.limiter, lease.Blocked, lease.WithStoreTimeout(a.target.Timeout), lease.WithLogger(a.logger()))
 		if err != nil {
 			return err
 		}
@@ -127,7 +127,7 @@ func (a *app) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{
 		ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
 			if err, ok := attr.Value.Any().(error); ok {
-				return slog.String(attr.Key, a.secrets.redact(err.Error()))
+				return slog.String(attr.Key, a.target.Redact(err.Error()))
 			}
 			return attr
 		},

@@ -15,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
 
+	"github.com/tokenlease/tokenlease/internal/redistarget"
 	"github.com/tokenlease/tokenlease/redisstore"
 )
 
@@ -25,39 +26,37 @@ func main() {
 
 // An app is one run of the command.
 type app struct {
-	target         target
+	target         *redistarget.Target
 	prefix         string
 	json           bool
 	force          bool
 	stdin          io.Reader
 	stdout, stderr io.Writer
-	secrets        secrets
 }
 
 // run returns the exit status.
 func run(ctx context.Context, args []string, getenv func(string) string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
-	a.target = target{getenv: getenv, secrets: &a.secrets}
+	a := &app{target: redistarget.New(getenv), stdin: stdin, stdout: stdout, stderr: stderr}
 
 	root := &cobra.Command{
 		Use:   "leasectl",
 		Short: "Show and change the rate limits that a fleet keeps in Redis",
 		Long: `Show and change the rate limits that a fleet keeps in Redis.
 
-Give the server with --redis or $` + urlVariable + `:
+Give the server with --redis or $` + redistarget.URLVariable + `:
 
   redis://HOST:6379/0                   one server, or any node of a Cluster
   rediss://USER@HOST:6380               TLS, and an ACL user
   redis://HOST:26379?master_name=NAME   Sentinel
 
-Passwords are read from $` + passwordVariable + ` and $` + sentinelPasswordVariable + `.
+Passwords are read from $` + redistarget.PasswordVariable + ` and $` + redistarget.SentinelPasswordVariable + `.
 A name or key that is printed in double quotes may be typed the same way.
 A KEY of - reads a credential from standard input, and stands for its hash.`,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	flags := root.PersistentFlags()
-	a.target.addFlags(flags)
+	a.target.AddFlags(flags)
 	flags.StringVar(&a.prefix, "prefix", redisstore.DefaultPrefix, "the prefix of the fleet's Redis keys")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	root.AddCommand(a.listCommand(), a.topCommand(), a.inspectCommand(),
@@ -75,12 +74,12 @@ A KEY of - reads a credential from standard input, and stands for its hash.`,
 
 // complain is the only way by which an error reaches the user.
 func (a *app) complain(err error) {
-	fmt.Fprintln(a.stderr, "leasectl:", escapeUnprintable(a.secrets.redact(err.Error())))
+	fmt.Fprintln(a.stderr, "leasectl:", escapeUnprintable(a.target.Redact(err.Error())))
 }
 
 // withStore connects for the duration of use.
 func (a *app) withStore(ctx context.Context, use func(*redisstore.Store) error) error {
-	rdb, err := a.target.connect(ctx)
+	rdb, err := a.target.Connect(ctx)
 	if err != nil {
 		return err
 	}

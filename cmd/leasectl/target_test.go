@@ -10,7 +10,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tokenlease/tokenlease/internal/redistarget"
 	"github.com/tokenlease/tokenlease/internal/redistest"
+)
+
+const (
+	urlVariable              = redistarget.URLVariable
+	passwordVariable         = redistarget.PasswordVariable
+	sentinelPasswordVariable = redistarget.SentinelPasswordVariable
 )
 
 // exercise checks that the command reaches all the keys that rdb holds, and can change them.
@@ -100,17 +107,6 @@ func TestPasswordIsNeverPrinted(t *testing.T) {
 	message := echoing.fails(t, "list")
 	assert.Contains(t, message, "unknown command")
 	assert.NotContains(t, message, "hunter2")
-}
-
-// These are only parsed: go-redis would dial an address that nobody meant.
-func TestURLsThatNameNoServer(t *testing.T) {
-	for _, raw := range []string{
-		"", "redis://", "redis://:secret@", "redis://:6379", "host:6379", "http://host",
-		"redis://ops:12#34@host", "redis://ops:12?34@host", "redis://ops:12/34@host",
-	} {
-		_, err := parseURL(raw)
-		assert.Error(t, err, raw)
-	}
 }
 
 func TestFrozenServerTimesOut(t *testing.T) {

@@ -1,4 +1,6 @@
-package main
+// Package redistarget connects a command to the Redis that its flags and its
+// environment name, and keeps the passwords out of its messages.
+package redistarget
 
 import (
 	"cmp"
@@ -16,41 +18,51 @@ import (
 	"github.com/spf13/pflag"
 )
 
+// The environment variables that a Target reads.
 const (
-	urlVariable              = "TOKENLEASE_REDIS_URL"
-	passwordVariable         = "TOKENLEASE_REDIS_PASSWORD"
-	sentinelPasswordVariable = "TOKENLEASE_SENTINEL_PASSWORD"
+	URLVariable              = "TOKENLEASE_REDIS_URL"
+	PasswordVariable         = "TOKENLEASE_REDIS_PASSWORD"
+	SentinelPasswordVariable = "TOKENLEASE_SENTINEL_PASSWORD"
 )
 
 // errBadURL does not say which part is wrong: in a URL that does not parse, any
 // part may be the password.
 var errBadURL = errors.New("the Redis URL is not of the form redis[s]://HOST[:PORT][/DB][?OPTIONS];" +
-	" percent-encode any password in it, or put it in $" + passwordVariable)
+	" percent-encode any password in it, or put it in $" + PasswordVariable)
 
-// A target is the Redis deployment that the flags and the environment describe.
+// A Target is the Redis deployment that the flags and the environment describe.
 // It has no default, so that a change never goes to a server that nobody named.
-type target struct {
+type Target struct {
+	// Timeout is how long to wait for each answer from Redis.
+	Timeout time.Duration
+
 	url                       string
 	caFile, certFile, keyFile string
-	timeout                   time.Duration
 	getenv                    func(string) string
-	secrets                   *secrets
+	secrets                   secrets
 }
 
-func (t *target) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&t.url, "redis", "", "the server's `URL` (default $"+urlVariable+")")
+// New returns a target that reads its environment with getenv.
+func New(getenv func(string) string) *Target { return &Target{getenv: getenv} }
+
+// Redact returns message without the passwords that it may hold.
+func (t *Target) Redact(message string) string { return t.secrets.redact(message) }
+
+// AddFlags defines --redis, --timeout and the --tls flags.
+func (t *Target) AddFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&t.url, "redis", "", "the server's `URL` (default $"+URLVariable+")")
 	flags.StringVar(&t.caFile, "tls-ca", "", "PEM `FILE` of the authorities to trust in place of the system's")
 	flags.StringVar(&t.certFile, "tls-cert", "", "PEM `FILE` of a client certificate")
 	flags.StringVar(&t.keyFile, "tls-key", "", "PEM `FILE` of that certificate's key")
-	flags.DurationVar(&t.timeout, "timeout", 5*time.Second, "how long to wait for each answer from Redis")
+	flags.DurationVar(&t.Timeout, "timeout", 5*time.Second, "how long to wait for each answer from Redis")
 }
 
-// connect returns a client that has reached Redis.
-func (t *target) connect(ctx context.Context) (redis.UniversalClient, error) {
-	if t.timeout <= 0 {
+// Connect returns a client that has reached Redis.
+func (t *Target) Connect(ctx context.Context) (redis.UniversalClient, error) {
+	if t.Timeout <= 0 {
 		return nil, errors.New("--timeout must be positive")
 	}
-	u, err := parseURL(cmp.Or(t.url, t.getenv(urlVariable)))
+	u, err := parseURL(cmp.Or(t.url, t.getenv(URLVariable)))
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +76,7 @@ func (t *target) connect(ctx context.Context) (redis.UniversalClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, t.timeout)
+	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
 	if err := rdb.Ping(ctx).Err(); err != nil && !redis.IsPermissionError(err) {
 		_ = rdb.Close()
@@ -89,7 +101,7 @@ func (t *target) connect(ctx context.Context) (redis.UniversalClient, error) {
 // and the start of a password with a bare "/", "?" or "#" as an address.
 func parseURL(raw string) (*url.URL, error) {
 	if raw == "" {
-		return nil, errors.New("name the server with --redis URL or $" + urlVariable)
+		return nil, errors.New("name the server with --redis URL or $" + URLVariable)
 	}
 	u, err := url.Parse(raw)
 	if err != nil || (u.Scheme != "redis" && u.Scheme != "rediss") || u.Hostname() == "" ||
@@ -107,7 +119,7 @@ func mode(ctx context.Context, rdb *redis.Client) string {
 	return mode
 }
 
-func (t *target) single(rawURL string) (redis.UniversalClient, error) {
+func (t *Target) single(rawURL string) (redis.UniversalClient, error) {
 	o, err := redis.ParseURL(rawURL)
 	if err != nil {
 		return nil, errBadURL
@@ -115,12 +127,12 @@ func (t *target) single(rawURL string) (redis.UniversalClient, error) {
 	if err := t.configureTLS(o.TLSConfig); err != nil {
 		return nil, err
 	}
-	o.Password = t.password(o.Password, passwordVariable)
-	o.ReadTimeout, o.ContextTimeoutEnabled = t.timeout, true
+	o.Password = t.password(o.Password, PasswordVariable)
+	o.ReadTimeout, o.ContextTimeoutEnabled = t.Timeout, true
 	return redis.NewClient(o), nil
 }
 
-func (t *target) cluster(rawURL string) (redis.UniversalClient, error) {
+func (t *Target) cluster(rawURL string) (redis.UniversalClient, error) {
 	o, err := redis.ParseClusterURL(rawURL)
 	if err != nil {
 		return nil, errBadURL
@@ -128,12 +140,12 @@ func (t *target) cluster(rawURL string) (redis.UniversalClient, error) {
 	if err := t.configureTLS(o.TLSConfig); err != nil {
 		return nil, err
 	}
-	o.Password = t.password(o.Password, passwordVariable)
-	o.ReadTimeout, o.ContextTimeoutEnabled = t.timeout, true
+	o.Password = t.password(o.Password, PasswordVariable)
+	o.ReadTimeout, o.ContextTimeoutEnabled = t.Timeout, true
 	return redis.NewClusterClient(o), nil
 }
 
-func (t *target) sentinel(rawURL string) (redis.UniversalClient, error) {
+func (t *Target) sentinel(rawURL string) (redis.UniversalClient, error) {
 	o, err := redis.ParseFailoverURL(rawURL)
 	if err != nil || o.MasterName == "" {
 		return nil, errBadURL
@@ -141,21 +153,21 @@ func (t *target) sentinel(rawURL string) (redis.UniversalClient, error) {
 	if err := t.configureTLS(o.TLSConfig); err != nil {
 		return nil, err
 	}
-	o.Password = t.password(o.Password, passwordVariable)
-	o.SentinelPassword = t.password(o.SentinelPassword, sentinelPasswordVariable)
-	o.ReadTimeout, o.ContextTimeoutEnabled = t.timeout, true
+	o.Password = t.password(o.Password, PasswordVariable)
+	o.SentinelPassword = t.password(o.SentinelPassword, SentinelPasswordVariable)
+	o.ReadTimeout, o.ContextTimeoutEnabled = t.Timeout, true
 	return redis.NewFailoverClient(o), nil
 }
 
 // password prefers the URL's to the environment's, and keeps it out of messages.
-func (t *target) password(fromURL, variable string) string {
+func (t *Target) password(fromURL, variable string) string {
 	password := cmp.Or(fromURL, t.getenv(variable))
 	t.secrets.add(password)
 	return password
 }
 
 // configureTLS adds the --tls flags to config, which is nil for redis://.
-func (t *target) configureTLS(config *tls.Config) error {
+func (t *Target) configureTLS(config *tls.Config) error {
 	if config == nil && cmp.Or(t.caFile, t.certFile, t.keyFile) != "" {
 		return errors.New("the --tls flags need a rediss:// URL")
 	}

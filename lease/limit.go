@@ -1,10 +1,9 @@
 package lease
 
 import (
+	"errors"
 	"fmt"
 	"math"
-	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -18,6 +17,8 @@ const MaxTokens = localcache.MaxTokens
 
 // Limit is a token bucket: in any time T, a key is admitted at most
 // Burst + Rate x T tokens. A Rate of 0 makes Burst a quota that never refills.
+//
+// In flags, JSON and other text formats, a Limit is written as [ParseLimit] reads it.
 type Limit struct {
 	Rate  rate.Limit
 	Burst int
@@ -31,17 +32,46 @@ var (
 	Unlimited = Limit{Rate: rate.Inf}
 )
 
-// PerSecond returns a limit of n a second, with a burst of n.
-func PerSecond(n int) Limit { return per(n, time.Second) }
+const day = 24 * time.Hour
 
-// PerMinute returns a limit of n a minute, with a burst of n.
-func PerMinute(n int) Limit { return per(n, time.Minute) }
+// Per returns a limit of n in each period, with a burst of n. The period must be positive.
+//
+// A bucket starts full and refills while it is spent, so a busy key gets nearly
+// 2n in its first period, and n in each later one. If no period may ever hold more
+// than n, as under another service's limit, add WithBurst(1).
+func Per(n int, period time.Duration) Limit {
+	return Limit{Rate: rateOf(float64(n), period), Burst: n}
+}
 
-// PerHour returns a limit of n an hour, with a burst of n.
-func PerHour(n int) Limit { return per(n, time.Hour) }
+// PerSecond returns a limit of n a second, with a burst of n. A busy key gets
+// nearly 2n in its first second: see [Per].
+func PerSecond(n int) Limit { return Per(n, time.Second) }
 
-func per(n int, period time.Duration) Limit {
-	return Limit{Rate: rate.Limit(float64(n) / period.Seconds()), Burst: n}
+// PerMinute returns a limit of n a minute, with a burst of n. PerMinute(15) admits
+// 29 in a busy key's first minute: 15 at once, and then one every 4 seconds.
+// PerMinute(15).WithBurst(1) never admits more than 15 in a minute.
+func PerMinute(n int) Limit { return Per(n, time.Minute) }
+
+// PerHour returns a limit of n an hour, with a burst of n. A busy key gets nearly
+// 2n in its first hour: see [Per].
+func PerHour(n int) Limit { return Per(n, time.Hour) }
+
+// PerDay returns a limit of n in 24 hours, with a burst of n. It refills all day
+// long and not at midnight, so a busy key gets nearly 2n in its first day: see [Per].
+func PerDay(n int) Limit { return Per(n, day) }
+
+// Quota returns a limit of n in all. It does not refill as time passes.
+func Quota(n int) Limit { return Limit{Burst: n} }
+
+// rateOf divides whole numbers, so that two spellings of one rate give the same float.
+func rateOf(count float64, period time.Duration) rate.Limit {
+	switch {
+	case period <= 0:
+		return rate.Limit(math.NaN()) // Validate rejects this, and would take infinity for Unlimited
+	case period%time.Second == 0:
+		return rate.Limit(count / period.Seconds())
+	}
+	return rate.Limit(count * float64(time.Second) / float64(period))
 }
 
 // WithBurst returns the same rate with another burst.
@@ -52,7 +82,9 @@ func (l Limit) unlimited() bool { return l.Rate >= rate.Inf }
 // Validate says why a limiter would not accept the limit.
 func (l Limit) Validate() error {
 	switch {
-	case math.IsNaN(float64(l.Rate)) || l.Rate < 0:
+	case math.IsNaN(float64(l.Rate)):
+		return errors.New("invalid limit: the rate is NaN; a period must be longer than 0")
+	case l.Rate < 0:
 		return fmt.Errorf("invalid limit: the rate is %v, and must be 0 or more", float64(l.Rate))
 	case l.Burst < 0:
 		return fmt.Errorf("invalid limit: the burst is %d, and must be 0 or more", l.Burst)
@@ -61,78 +93,6 @@ func (l Limit) Validate() error {
 			float64(MaxTokens), float64(l.Rate), l.Burst)
 	}
 	return nil
-}
-
-var periods = []struct {
-	names  []string
-	length time.Duration
-}{
-	{[]string{"s", "sec", "second"}, time.Second},
-	{[]string{"m", "min", "minute"}, time.Minute},
-	{[]string{"h", "hour"}, time.Hour},
-	{[]string{"d", "day"}, 24 * time.Hour},
-}
-
-// String spells the limit as ParseLimit reads it: "10/s", "12/m burst 3",
-// "blocked" or "unlimited".
-func (l Limit) String() string {
-	if l.unlimited() {
-		return "unlimited"
-	}
-	if l == Blocked {
-		return "blocked"
-	}
-	spelling := fmt.Sprintf("%v/s burst %d", float64(l.Rate), l.Burst)
-	for i := len(periods) - 1; i >= 0; i-- { // the shortest period with a whole count wins
-		n := int(math.Round(min(float64(l.Rate)*periods[i].length.Seconds(), MaxTokens)))
-		if whole := per(n, periods[i].length); whole == l {
-			return fmt.Sprintf("%d/%s", n, periods[i].names[0])
-		} else if whole.Rate == l.Rate {
-			spelling = fmt.Sprintf("%d/%s burst %d", n, periods[i].names[0], l.Burst)
-		}
-	}
-	return spelling
-}
-
-// ParseLimit reads a count per second, minute, hour or day, such as "10/s",
-// "12/m" or "100/h". The burst is the count, rounded up, unless it follows as in
-// "10/s burst 50". It also reads "blocked" and "unlimited".
-func ParseLimit(text string) (Limit, error) {
-	rest := strings.ToLower(strings.TrimSpace(text))
-	switch rest {
-	case "blocked":
-		return Blocked, nil
-	case "unlimited":
-		return Unlimited, nil
-	}
-	rest, burst, hasBurst := strings.Cut(rest, "burst")
-	count, unit, _ := strings.Cut(rest, "/")
-	n, err := strconv.ParseFloat(strings.TrimSpace(count), 64)
-	length := periodNamed(strings.TrimSpace(unit))
-	if err != nil || length == 0 || !(math.Abs(n) <= MaxTokens) {
-		return Limit{}, fmt.Errorf("invalid limit %q: write a count up to %g per s, m, h or d, such as 10/s or 100/h burst 20", text, float64(MaxTokens))
-	}
-	l := Limit{Rate: rate.Limit(n / length.Seconds()), Burst: int(math.Ceil(n))}
-	if hasBurst {
-		if l.Burst, err = strconv.Atoi(strings.TrimSpace(burst)); err != nil {
-			return Limit{}, fmt.Errorf("invalid limit %q: the burst must be a whole number", text)
-		}
-	}
-	if err := l.Validate(); err != nil {
-		return Limit{}, err
-	}
-	return l, nil
-}
-
-func periodNamed(unit string) time.Duration {
-	for _, period := range periods {
-		for _, name := range period.names {
-			if name == unit {
-				return period.length
-			}
-		}
-	}
-	return 0
 }
 
 func (l Limit) local() protocol.Limit {

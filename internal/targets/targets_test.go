@@ -38,8 +38,8 @@ func TestTheQuickRowsMeetTheirTargets(t *testing.T) {
 		"just inside the promise: 537 calls in 5m0s",
 		"just inside the promise: 8999 calls in 30s",
 		"5000/h, 1ms, 200x for 1m0s",
-		"burst 100, 1ms, twice the quota, 2ms apart",
-		"burst 10000, 1ms, twice the quota, 200µs apart",
+		"nodes, 100, 1ms, twice the quota, 2ms apart",
+		"nodes, 10000, 1ms, twice the quota, 200µs apart",
 
 		"500/s burst 1, 1ms, 4 waiting on each node, cost 1",
 		"30000/s burst 600, 1ms, 4 waiting on each node, cost 1",

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/tokenlease/tokenlease/localcache"
@@ -26,34 +27,83 @@ func (c Check) count() int {
 
 // AllowAll takes the tokens of every check, or of none. A refusal is the decision of
 // the limit with the longest wait. An admission is that of the limit with the least
-// remaining. With no checks it admits.
+// remaining. With no checks it admits. [AllowAllInto] gives every limit's decision.
 //
 // Two limiters with one name share their buckets, so checking the same key of both is an error.
 //
 // Hot checks stay off the network. Cold checks on one store share a round trip
 // per shard. If one of them refuses, the others give their tokens back in another.
 func AllowAll(ctx context.Context, checks ...Check) (Decision, error) {
-	if err := validate(checks); err != nil {
-		return Decision{}, err
-	}
-	if len(checks) == 1 {
-		return checks[0].Limiter.AllowN(ctx, checks[0].Key, checks[0].count())
-	}
-	if d, ok := allowHot(ctx, checks); ok {
-		return d, nil
-	}
-	return allowByClaims(ctx, checks)
+	return allowAll(ctx, nil, checks)
 }
 
+// AllowAllInto is AllowAll that also puts each limit's own decision in results, at
+// the index of its check. results must have room for all of them.
+//
+// If the call is refused, a limit that had the tokens is Allowed all the same, and
+// its Remaining includes them, since it has not been charged. A limit that gave no
+// answer, such as a shadow limit on a refused call, has the reason Undecided.
+// After an error the results mean nothing.
+func AllowAllInto(ctx context.Context, results []Decision, checks ...Check) (Decision, error) {
+	if len(results) < len(checks) {
+		return Decision{}, fmt.Errorf("invalid results: there is room for %d, and there are %d checks", len(results), len(checks))
+	}
+	return allowAll(ctx, results, checks)
+}
+
+// allowAll fills results unless they are nil.
+func allowAll(ctx context.Context, results []Decision, checks []Check) (d Decision, err error) {
+	if err := validate(checks); err != nil {
+		return d, err
+	}
+	if len(checks) == 1 {
+		if err = checks[0].Limiter.allow(ctx, checks[0].Key, checks[0].count(), &d); results != nil {
+			results[0] = d
+		}
+		return d, err
+	}
+	if allowHot(ctx, results, checks, &d) {
+		return d, nil
+	}
+	return allowByClaims(ctx, results, checks)
+}
+
+// fewChecks fit on the stack, and are quicker to compare in pairs than to hash.
+const fewChecks = 8
+
 func validate(checks []Check) error {
-	for i, c := range checks {
+	for _, c := range checks {
 		if c.Limiter == nil {
 			return errors.New("invalid check: its limiter is nil")
 		}
-		for j := range i {
-			if a, b := checks[j].Limiter, c.Limiter; a != b && a.name == b.name && checks[j].Key == c.Key && sameBuckets(a.store, b.store) {
-				return fmt.Errorf("invalid checks: two limiters are named %q, so their limits would clash in one bucket; give each its own name", a.name)
+	}
+	if len(checks) <= fewChecks {
+		for i := 1; i < len(checks); i++ {
+			if err := clash(&checks[i], checks[:i]); err != nil {
+				return err
 			}
+		}
+		return nil
+	}
+	type bucket struct{ name, key string }
+	seen := make(map[bucket][]Check, len(checks)) // one check for each limiter
+	for _, c := range checks {
+		c.N = 0
+		if b := (bucket{c.Limiter.name, c.Key}); !slices.Contains(seen[b], c) {
+			if err := clash(&c, seen[b]); err != nil {
+				return err
+			}
+			seen[b] = append(seen[b], c)
+		}
+	}
+	return nil
+}
+
+// clash returns an error if one of the others puts another limiter's limit on c's bucket.
+func clash(c *Check, others []Check) error {
+	for i := range others {
+		if a, b := others[i].Limiter, c.Limiter; a != b && a.name == b.name && others[i].Key == c.Key && sameBuckets(a.store, b.store) {
+			return fmt.Errorf("invalid checks: two limiters are named %q, so their limits would clash in one bucket; give each its own name", a.name)
 		}
 	}
 	return nil
@@ -72,79 +122,101 @@ func sameBuckets(a, b Store) bool {
 // sameStore is a == b, which would panic on a type that cannot be compared.
 func sameStore(a, b Store) bool { return reflect.ValueOf(a).Comparable() && a == b }
 
-// tighter says that a decision tells the caller more than another with the same answer:
-// a longer wait, or fewer tokens, or as many with longer to go until the next.
-func tighter(a, b *Decision) bool {
+// tightness is the part of a decision by which AllowAll chooses the one to return.
+type tightness struct {
+	retryAfter time.Duration
+	remaining  int
+	rate       float64
+}
+
+func (d *Decision) tightness() tightness {
+	return tightness{d.RetryAfter, d.Remaining, float64(d.Limit.Rate)}
+}
+
+// exceeds says that a limit tells the caller more than another: it has a longer wait,
+// or fewer tokens, or as many with longer to go until the next. Unlimited tells least.
+func (a tightness) exceeds(b tightness) bool {
 	switch {
-	case a.Limit.unlimited() || b.Limit.unlimited():
-		return !a.Limit.unlimited()
-	case a.RetryAfter != b.RetryAfter:
-		return a.RetryAfter > b.RetryAfter
-	case a.Remaining != b.Remaining:
-		return a.Remaining < b.Remaining
+	case a.retryAfter != b.retryAfter:
+		return a.retryAfter > b.retryAfter
+	case a.remaining != b.remaining && a.rate < MaxTokens && b.rate < MaxTokens:
+		return a.remaining < b.remaining
 	}
-	return a.Limit.Rate < b.Limit.Rate
+	return a.rate < b.rate
 }
 
-// runsOutFirst compares two fast paths whose remaining tokens are less than one apart.
-func runsOutFirst(remaining float64, path *localcache.FastPath, otherRemaining float64, other *localcache.FastPath) bool {
-	if a, b := whole(remaining), whole(otherRemaining); a != b {
-		return a < b
-	}
-	return path.Limit().Rate < other.Limit().Rate
+// hotAnswer is what a key's fast path said to one check.
+type hotAnswer struct {
+	path       *localcache.FastPath
+	taken      int // 0 if it refused
+	remaining  float64
+	retryAfter time.Duration
 }
 
-// fewChecks fit on the stack.
-const fewChecks = 8
+func (a *hotAnswer) tightness() tightness {
+	return tightness{a.retryAfter, whole(a.remaining), a.path.Limit().Rate}
+}
+
+func (a *hotAnswer) describe(l *Limiter, d *Decision) {
+	*d = Decision{Allowed: a.taken > 0, RetryAfter: a.retryAfter}
+	l.describe(d, a.path.Limit(), a.remaining, a.path.Paused())
+}
 
 // allowHot decides from the keys' fast paths alone, if they know every check's answer.
-func allowHot(ctx context.Context, checks []Check) (d Decision, ok bool) {
+func allowHot(ctx context.Context, results []Decision, checks []Check, d *Decision) (known bool) {
 	if len(checks) == 0 || len(checks) > fewChecks || ctx.Err() != nil {
-		return d, false
+		return false
 	}
-	var paths [fewChecks]*localcache.FastPath
-	for i, c := range checks {
-		if paths[i] = c.Limiter.cache.FastPath(c.Key); paths[i] == nil || c.N < 0 || !c.Limiter.plain {
-			return d, false
+	var few [fewChecks]hotAnswer
+	answers := few[:len(checks)]
+	for i := range checks {
+		c := &checks[i]
+		if answers[i].path = c.Limiter.cache.FastPath(c.Key); answers[i].path == nil || c.N < 0 || !c.Limiter.plain {
+			return false
 		}
 	}
-	var taken [fewChecks]int
-	var decider struct {
-		check      int
-		remaining  float64
-		retryAfter time.Duration // 0 while all are admitted
+	if !takeHot(checks, answers) {
+		return false
 	}
+	decider, tightest := 0, answers[0].tightness()
+	for i := 1; i < len(answers); i++ {
+		if t := answers[i].tightness(); t.exceeds(tightest) {
+			decider, tightest = i, t
+		}
+	}
+	answers[decider].describe(checks[decider].Limiter, d)
+	if results != nil {
+		for i := range answers {
+			answers[i].describe(checks[i].Limiter, &results[i])
+		}
+	}
+	return true
+}
+
+// takeHot gets each fast path's answer, and puts the tokens back unless all of them admit.
+func takeHot(checks []Check, answers []hotAnswer) (known bool) {
 	// The clock is read once, and moved to each limiter's origin.
 	first := checks[0].Limiter
-	firstNow, held := first.now(), 0
-	for ok = true; ok && held < len(checks) && paths[held].Hold(); held++ {
-		c, path := &checks[held], paths[held]
+	firstNow, held, allAdmit := first.now(), 0, true
+	for known = true; known && held < len(checks) && answers[held].path.Hold(); held++ {
+		c, a := &checks[held], &answers[held]
 		now := firstNow + first.origin.Sub(c.Limiter.origin)
-		remaining, admitted := path.Take(now, c.count())
-		var retryAfter time.Duration
-		if admitted {
-			taken[held] = c.count()
+		var admitted bool
+		if a.remaining, admitted = a.path.Take(now, c.count()); admitted {
+			a.taken = c.count()
 		} else {
-			remaining, retryAfter, ok = path.Refuse(now, c.count())
-		}
-		// This is the order of tighter, on the fast path's own numbers.
-		switch more := remaining - decider.remaining; {
-		case held > 0 && retryAfter < decider.retryAfter:
-		case held == 0, retryAfter > decider.retryAfter, more <= -1,
-			more < 1 && runsOutFirst(remaining, path, decider.remaining, paths[decider.check]):
-			decider.check, decider.remaining, decider.retryAfter = held, remaining, retryAfter
+			allAdmit = false
+			a.remaining, a.retryAfter, known = a.path.Refuse(now, c.count())
 		}
 	}
-	ok = ok && held == len(checks)
-	d.Allowed, d.RetryAfter = ok && decider.retryAfter == 0, decider.retryAfter
-	for i, path := range paths[:held] {
-		if d.Allowed {
-			path.Release(0)
+	known = known && held == len(checks)
+	for i := range held {
+		if a := &answers[i]; known && allAdmit {
+			a.path.Release(0)
 		} else {
-			path.Release(taken[i])
+			a.path.Release(a.taken)
+			a.remaining += float64(a.taken)
 		}
 	}
-	path := paths[decider.check]
-	checks[decider.check].Limiter.describe(&d, path.Limit(), decider.remaining, path.Paused())
-	return d, ok
+	return known
 }

@@ -3,8 +3,8 @@ package lease
 import (
 	"context"
 	"errors"
+	"slices"
 
-	"github.com/tokenlease/tokenlease/internal/transport"
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
@@ -15,18 +15,24 @@ import (
 // part is a check on its way through AllowAll.
 type part struct {
 	Check
+	index   int   // of the check
 	call    *call // nil until the check is started
 	outcome outcome
 	result  result
-	// claimed says that the store was asked to set the tokens aside.
-	claimed bool
+	// cold says that the node could not decide alone, and claimed that the store was
+	// then asked to set the tokens aside.
+	cold, claimed bool
 }
 
-func allowByClaims(ctx context.Context, checks []Check) (Decision, error) {
-	parts := make([]part, 0, len(checks))
-	for _, check := range checks {
+func allowByClaims(ctx context.Context, results []Decision, checks []Check) (Decision, error) {
+	var few [fewChecks]part
+	parts := slices.Grow(few[:0], len(checks))
+	for i, check := range checks {
+		if results != nil {
+			results[i] = Decision{Name: check.Limiter.name, Shadow: check.Limiter.shadow}
+		}
 		if !check.Limiter.shadow {
-			parts = append(parts, part{Check: check})
+			parts = append(parts, part{Check: check, index: i})
 		}
 	}
 	refused := claimAll(ctx, parts)
@@ -34,78 +40,107 @@ func allowByClaims(ctx context.Context, checks []Check) (Decision, error) {
 		parts[i].resolve(refused == nil)
 	}
 	if refused != nil {
-		// The client's next call may go to another node, and must find the tokens there.
-		for _, p := range parts {
-			if p.claimed && p.outcome.verdict.Admitted {
-				p.Limiter.ask(ctx, localcache.AwaitReturn, p.Key, 1)
-			}
-		}
-		return refused.Limiter.conclude(refused.Key, refused.outcome.remote, refused.result)
+		return concludeRefusal(ctx, results, parts, refused)
 	}
 
 	tightest := Decision{Allowed: true, Reason: WithinLimit, Limit: Unlimited}
-	for _, p := range parts {
-		if d, _ := p.Limiter.conclude(p.Key, p.outcome.remote, p.result); tightest.Name == "" || tighter(&d, &tightest) {
+	for i := range parts {
+		p := &parts[i]
+		d, _ := p.Limiter.conclude(p.Key, p.outcome.remote, p.result)
+		if i == 0 || d.tightness().exceeds(tightest.tightness()) {
 			tightest = d
+		}
+		if results != nil {
+			results[p.index] = d
 		}
 	}
 	// A shadow limit sees what it would have: the requests that the others admit.
-	for _, check := range checks {
+	for i, check := range checks {
 		if check.Limiter.shadow {
-			_, _ = check.Limiter.AllowN(ctx, check.Key, check.count())
+			if d, _ := check.Limiter.AllowN(ctx, check.Key, check.count()); results != nil {
+				results[i] = d
+			}
 		}
 	}
 	return tightest, nil
 }
 
+// concludeRefusal ends a call whose claims have been given up. Only the refusing limiter counts it.
+func concludeRefusal(ctx context.Context, results []Decision, parts []part, refused *part) (Decision, error) {
+	for i := range parts {
+		p := &parts[i]
+		// The client's next call may go to another node, and must find the tokens there.
+		if p.claimed && p.outcome.verdict.Admitted {
+			p.Limiter.ask(ctx, localcache.AwaitReturn, p.Key, 1)
+		}
+		if results != nil && p.result.Reason != Undecided {
+			results[p.index] = p.uncharged()
+		}
+	}
+	return refused.Limiter.conclude(refused.Key, refused.outcome.remote, refused.result)
+}
+
+// uncharged is the part's decision once its tokens have gone back.
+func (p *part) uncharged() Decision {
+	d, forecast := p.result.Decision, p.cold && !p.claimed
+	switch {
+	case !d.Allowed || forecast || d.Limit.unlimited():
+	case d.Reason == WithinLimit:
+		v := p.outcome.verdict
+		v.Remaining = min(v.Remaining+float64(p.count()), float64(v.Limit.Burst))
+		d = p.Limiter.decision(v)
+	case d.Reason == OutageLocal:
+		d.Remaining += p.count()
+	}
+	return d
+}
+
 // claimAll claims the tokens of each part. It returns nil if all have them, and
 // otherwise the first part that failed, or the refused one with the longest wait.
 func claimAll(ctx context.Context, parts []part) (refused *part) {
-	var cold []*part
+	anyCold := false
 	for i := range parts {
 		p := &parts[i]
 		if s := p.start(ctx, localcache.ClaimLocal); s != nil {
 			p.Limiter.send(s) // a renewal that happened to be due
 		}
 		if p.outcome = p.call.await(ctx); errors.Is(p.outcome.err, localcache.ErrNotLocal) {
-			cold = append(cold, p)
+			p.cold, anyCold = true, true
 		} else if refused = p.judge(refused); refused != nil && refused.result.err != nil {
 			return refused
 		}
+	}
+	if !anyCold {
+		return refused
 	}
 
 	kind := localcache.Claim
 	if refused != nil {
 		kind = localcache.Forecast // the answer is no, but another check may have the longer wait
 	}
-	startTogether(ctx, cold, kind)
-	for _, p := range cold {
-		p.outcome, p.claimed = p.call.await(ctx), kind != localcache.Forecast
-		if unknown := errors.Is(p.outcome.err, ErrUnavailable); p.claimed || !unknown {
-			refused = p.judge(refused)
+	startCold(ctx, parts, kind)
+	for i := range parts {
+		if p := &parts[i]; p.cold {
+			p.outcome, p.claimed = p.call.await(ctx), kind != localcache.Forecast
+			if unknown := errors.Is(p.outcome.err, ErrUnavailable); p.claimed || !unknown {
+				refused = p.judge(refused)
+			}
 		}
 	}
 	return refused
 }
 
-// startTogether starts the parts, and sends neighbours on one store in one batch.
-func startTogether(ctx context.Context, parts []*part, kind localcache.Kind) {
-	var syncs []transport.Sync
-	var via *Limiter
-	for _, p := range parts {
-		if via != nil && (via.timeout != p.Limiter.timeout || !sameStore(via.store, p.Limiter.store)) {
-			via.transport.Send(syncs...)
-			syncs, via = nil, nil
-		}
-		if s := p.start(ctx, kind); s != nil {
-			if syncs = append(syncs, ownedSync{s, p.Limiter}); via == nil {
-				via = p.Limiter
+// startCold starts the cold parts, in as few round trips as it can.
+func startCold(ctx context.Context, parts []part, kind localcache.Kind) {
+	syncs := make([]sharedSync, 0, len(parts))
+	for i := range parts {
+		if p := &parts[i]; p.cold {
+			if s := p.start(ctx, kind); s != nil {
+				syncs = append(syncs, sharedSync{ownedSync: ownedSync{s, p.Limiter}})
 			}
 		}
 	}
-	if via != nil {
-		via.transport.Send(syncs...)
-	}
+	sendTogether(syncs)
 }
 
 func (p *part) start(ctx context.Context, kind localcache.Kind) *localcache.Sync {
@@ -121,7 +156,7 @@ func (p *part) judge(worst *part) *part {
 	switch {
 	case p.result.Allowed, worst != nil && worst.result.err != nil:
 		return worst
-	case worst == nil, p.result.err != nil, tighter(&p.result.Decision, &worst.result.Decision):
+	case worst == nil, p.result.err != nil, p.result.tightness().exceeds(worst.result.tightness()):
 		return p
 	}
 	return worst

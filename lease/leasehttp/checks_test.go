@@ -204,11 +204,11 @@ func TestAllChargesNoneOnARefusal(t *testing.T) {
 		leasehttp.ByHeader(node(t, store, "client", lease.Limit{Burst: 1}), "X-Client-ID"),
 	))(ok)
 
-	assert.Equal(t, `"client";r=0`, quota(serve(h, from("a")))[1], "the least remaining")
+	assert.Equal(t, `"client";r=0, "ip";r=1`, quota(serve(h, from("a")))[1], "the least remaining")
 	assert.Equal(t, []int{429, 429, 400, 200}, statuses(h, from("a"), from("a"), request("/"), from("b")))
 	w := serve(h, from("c"))
 	assert.Equal(t, 429, w.Code)
-	assert.Equal(t, `"ip";r=0`, quota(w)[1], "the limit that refused")
+	assert.Equal(t, `"ip";r=0, "client";r=1`, quota(w)[1], "the limit that refused")
 }
 
 func TestCost(t *testing.T) {

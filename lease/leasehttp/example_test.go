@@ -81,7 +81,7 @@ func ExampleAll() {
 	w := httptest.NewRecorder()
 	leasehttp.Middleware(checks)(mux).ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", nil))
 	fmt.Println(w.Header().Get("RateLimit"))
-	// Output: "ip";r=5;t=1
+	// Output: "ip";r=5;t=1, "route";r=4995;t=1
 }
 
 func ExampleWithResponder() {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"slices"
 
 	"github.com/tokenlease/tokenlease/lease"
 )
@@ -51,8 +52,9 @@ type middleware struct {
 // Middleware passes a request on if all of its checks admit it, and otherwise
 // answers as [Rejection] describes. A refusal charges none of the checks.
 //
-// Responses report the limit with the least remaining, in the RateLimit and
-// RateLimit-Policy fields of draft-ietf-httpapi-ratelimit-headers-11.
+// Responses report each limit in the RateLimit and RateLimit-Policy fields of
+// draft-ietf-httpapi-ratelimit-headers-11, beginning with the one that refused
+// or has the least remaining.
 func Middleware(checks Checks, opts ...Option) func(http.Handler) http.Handler {
 	m := &middleware{checks: checks, respond: Respond}
 	for _, opt := range opts {
@@ -77,13 +79,15 @@ func (m *middleware) admit(w http.ResponseWriter, r *http.Request) bool {
 	if len(checks) == 0 {
 		return true
 	}
-	d, err := lease.AllowAll(r.Context(), checks...)
+	var few [8]lease.Decision // so that the usual request keeps them on the stack
+	results := slices.Grow(few[:0], len(checks))[:len(checks)]
+	d, err := lease.AllowAllInto(r.Context(), results, checks...)
 	if err != nil {
 		m.respond(w, r, Rejection{Status: statusOf(err, http.StatusInternalServerError), Decision: d, Err: err})
 		return false
 	}
-	if !m.hideQuota && !d.Shadow {
-		addQuota(w.Header(), d, checks)
+	if !m.hideQuota {
+		addQuotas(w.Header(), d.Name, checks, results)
 	}
 	if !d.Allowed {
 		setRetryAfter(w.Header(), d.RetryAfter)

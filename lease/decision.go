@@ -41,7 +41,8 @@ type Decision struct {
 	Remaining int
 	// RetryAfter is how long until a refused call will be admitted, if no other comes first.
 	RetryAfter time.Duration
-	// ResetAfter is how long until the bucket is full, if no more calls come.
+	// ResetAfter is how long until the bucket is full, if no more calls come. For a quota
+	// under WithReset it is the time to the next reset, even while the quota is full.
 	ResetAfter time.Duration
 }
 
@@ -95,6 +96,9 @@ func whole(tokens float64) int { return max(0, int(tokens+1e-9)) }
 func (l *Limiter) decision(v localcache.Verdict) (d Decision) {
 	d.Allowed, d.RetryAfter = v.Admitted, v.RetryAfter
 	l.describe(&d, v.Limit, v.Remaining, v.Paused)
+	if v.ResetAfter > 0 {
+		d.ResetAfter = v.ResetAfter
+	}
 	return d
 }
 
@@ -110,4 +114,7 @@ func (l *Limiter) describe(d *Decision, limit protocol.Limit, remaining float64,
 	}
 	d.Name, d.Limit = l.name, publicLimit(limit)
 	d.Remaining, d.ResetAfter = whole(remaining), resetAfter(limit, remaining)
+	if l.calendar != nil {
+		l.nameReset(d)
+	}
 }

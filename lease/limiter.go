@@ -67,6 +67,9 @@ func New(store Store, name string, limit Limit, options ...Option) (*Limiter, er
 	if err != nil {
 		return nil, err
 	}
+	if err := config.checkReset(limit); err != nil {
+		return nil, err
+	}
 	l := &Limiter{
 		origin: time.Now().Add(-firstInstant), name: name, config: config, store: store,
 		plain: !config.shadow && config.observer.Decision == nil,
@@ -80,6 +83,7 @@ func New(store Store, name string, limit Limit, options ...Option) (*Limiter, er
 	l.cache = localcache.New(localcache.Config{
 		Name: name, Node: protocol.NewNodeID(rand.Uint64()),
 		LeaseSize: config.leaseSize, TTL: config.ttl, WarmUp: config.warmUp, MaxKeys: config.maxKeys, Timeout: config.timeout,
+		Calendar: config.calendar, Origin: l.origin,
 		Limit: l.limitOf,
 		Now:   l.now,
 		Send:  l.send,

@@ -21,6 +21,9 @@ func (l *Limiter) SetLimit(limit Limit) error {
 	if err := limit.Validate(); err != nil {
 		return err
 	}
+	if err := l.checkReset(limit); err != nil {
+		return err
+	}
 	if l.limit.Load().Limit != limit {
 		l.limit.Store(&datedLimit{limit, l.now()})
 		l.logger.Info("rate limit changed", "limiter", l.name, "change", "set limit", "limit", limit.String())

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
@@ -21,6 +22,7 @@ type config struct {
 	limitFunc            func(key string) Limit
 	shadow               bool
 	observer             Observer
+	calendar             *protocol.Calendar
 }
 
 func newConfig(options []Option) (config, error) {

@@ -66,6 +66,8 @@ type Bucket struct {
 	OverrideFor time.Duration
 	PausedFor   time.Duration
 	Leases      []Lease
+	// ResetIn is the time to the next reset of WithReset. It is 0 unless a node has used the key since the last.
+	ResetIn time.Duration
 }
 
 // Lease is one node's slice of a bucket.

@@ -18,6 +18,8 @@ type Verdict struct {
 	// slice. Those in other nodes' pools are left out, since a call here cannot have them.
 	Remaining  float64
 	RetryAfter time.Duration
+	// ResetAfter is the time to the reset of a calendar quota, and 0 for any other limit.
+	ResetAfter time.Duration
 }
 
 func (e *entry) verdict(now Time) Verdict {
@@ -29,7 +31,7 @@ func (e *entry) verdict(now Time) Verdict {
 	if s.staleAt > 0 {
 		remaining += s.reachableAt(now)
 	}
-	return Verdict{Limit: limit, Remaining: min(remaining, float64(limit.Burst))}
+	return Verdict{Limit: limit, Remaining: min(remaining, float64(limit.Burst)), ResetAfter: e.resetAfter(now)}
 }
 
 // refusal is the verdict on a call for n that is refused when the pool holds pooled tokens.
@@ -54,10 +56,10 @@ func (e *entry) retryAt(now Time, n, pooled float64) Time {
 	case s.limit.Burst == 0:
 		return s.allowFor(Never)
 	case !s.leased():
-		return s.allowFor(max(s.quietUntil, s.holdsAt(need, s.free)))
+		return e.byReset(s.allowFor(max(s.quietUntil, s.holdsAt(need, s.free))))
 	}
 	// Each of the two times is enough by itself, so the earlier will do.
-	return s.allowFor(min(e.refilledEverywhereAt(now, n, need, pooled), e.leasesBackAt(now, need-pooled)))
+	return e.byReset(s.allowFor(min(e.refilledEverywhereAt(now, n, need, pooled), e.leasesBackAt(now, need-pooled))))
 }
 
 // refilledEverywhereAt is when every node could admit a call for n with the leases as they are,

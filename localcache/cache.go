@@ -36,6 +36,9 @@ type Config struct {
 	MaxKeys   int
 	// Timeout is how long a sync may take. Whoever sends the syncs enforces it.
 	Timeout time.Duration
+	// Calendar is nil unless quotas are filled at set times. Origin is then the wall clock's time when Now was 0.
+	Calendar *protocol.Calendar
+	Origin   time.Time
 
 	// Limit returns this node's limit for a key, and a positive time since which it has
 	// been that. It runs under the key's lock.
@@ -63,6 +66,8 @@ type Cache struct {
 	lastSeq atomic.Int64
 	// debtors counts the evicted entries that still owe the store.
 	debtors atomic.Int64
+	// period is the calendar's, as the last reply showed it.
+	period atomic.Pointer[period]
 
 	closed atomic.Bool
 	// unfinished counts what Close waits for: syncs in flight, entries with claims, and
@@ -80,6 +85,7 @@ func New(config Config) *Cache {
 	c.schedule.wake = config.Wake
 	c.markAllEnded = sync.OnceFunc(func() { close(c.allEnded) })
 	c.unfinished.Store(1)
+	c.period.Store(firstPeriod(&config))
 	return c
 }
 

@@ -38,6 +38,7 @@ type entry struct {
 	calls    admission
 	waiters  *waitQueue
 	fallback *fallback
+	period   *period // nil without a calendar
 
 	wakeAt Time // the schedule will run a step by then
 	// The cache counts the entry among its debtors, or among the things that Close waits for.
@@ -47,7 +48,7 @@ type entry struct {
 func newEntry(c *Cache, key string, now Time) *entry {
 	return &entry{
 		key: key, cache: c, terms: &noTerms, snapshot: noSnapshot, meter: newMeter(now), wakeAt: Never,
-		syncer: syncer{seq: c.lastSeq.Load()},
+		syncer: syncer{seq: c.lastSeq.Load()}, period: c.period.Load(),
 	}
 }
 
@@ -63,6 +64,7 @@ func (e *entry) step(op func(now Time, badLimit error)) (s *Sync, ran bool) {
 		return nil, false
 	}
 	now := e.catchUp()
+	e.passReset(now)
 	op(now, e.lookUpLimit(now))
 	if e.cache.closed.Load() {
 		e.endWaits(now, ErrClosed)

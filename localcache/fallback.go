@@ -39,7 +39,7 @@ func (c *Cache) ReturnFallback(key string, nodes, n int) {
 
 func (e *entry) takeFallback(now Time, nodes, n int, patience time.Duration) Verdict {
 	s := &e.snapshot
-	v := Verdict{Limit: e.limit(), Paused: now < s.pausedUntil()}
+	v := Verdict{Limit: e.limit(), Paused: now < s.pausedUntil(), ResetAfter: e.resetAfter(now)}
 	switch {
 	case v.Paused:
 		v.RetryAfter = until(now, s.pausedUntil())
@@ -54,6 +54,9 @@ func (e *entry) takeFallback(now Time, nodes, n int, patience time.Duration) Ver
 		v.RetryAfter = e.cache.timing.ttl // only the store can admit it
 	} else if v.Admitted = v.RetryAfter <= patience; v.Admitted {
 		f.tokens -= float64(n)
+	}
+	if v.ResetAfter > 0 {
+		v.RetryAfter = min(v.RetryAfter, v.ResetAfter)
 	}
 	v.Remaining = f.tokens
 	return v
@@ -78,11 +81,18 @@ func (e *entry) fallbackAt(now Time, nodes int) *fallback {
 }
 
 // fallbackInUse says that forgetting the entry would hand its key some tokens.
-func (e *entry) fallbackInUse(now Time) bool { return e.fallback != nil && e.fallback.fullAt() > now }
+func (e *entry) fallbackInUse(now Time) bool { return e.fallback != nil && e.fallbackFullAt() > now }
+
+func (e *entry) fallbackFullAt() Time {
+	if e.fallback.rate == 0 {
+		return min(e.fallback.fullAt(), e.periodEnd())
+	}
+	return e.fallback.fullAt()
+}
 
 func (e *entry) rememberFallback() {
 	if now := e.cache.config.Now(); e.fallbackInUse(now) {
-		e.cache.evictedFallbacks.remember(e.key, min(e.fallback.fullAt(), now+longestMemory), e.cache.config.MaxKeys)
+		e.cache.evictedFallbacks.remember(e.key, min(e.fallbackFullAt(), now+longestMemory), e.cache.config.MaxKeys)
 	}
 }
 

@@ -159,6 +159,12 @@ func (p *pool) forgetUnusedAfter(age time.Duration) {
 	}
 }
 
+// dropAccount forgets what the store has yet to hear of a quota that has been filled since.
+func (p *pool) dropAccount() { p.owed, p.unused, p.unusedAt = 0, 0, 0 }
+
+// oweAgain takes back a charge or a refund that the store did not book.
+func (p *pool) oweAgain(owed float64) { p.owed += owed }
+
 // cut is how far to lower a pool for a sync.
 type cut struct {
 	cap, rate float64

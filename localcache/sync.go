@@ -155,6 +155,7 @@ func (e *entry) newSync(now Time) *Sync {
 	r := &s.Request
 	r.Name, r.Key, r.TTL, r.WarmUp = c.config.Name, e.key, c.timing.ttl, c.config.WarmUp
 	r.Node, r.Seq, r.Limit, r.LimitAge = c.config.Node, e.syncer.seq, e.own, (now - e.ownSince).Truncate(limitAgeStep)
+	r.Calendar = c.config.Calendar
 
 	if u == nil || !e.needsNewReport() {
 		e.addCalls(s)
@@ -215,6 +216,7 @@ func (e *entry) addLease(now Time, s *Sync) {
 	var to cut
 	to, r.Wish.Fill = o.keep(r.Wish, firstCall)
 	r.Report = e.pool.lower(to, firstCall+firstWaiter > 0)
+	e.dateOwed(&r.Report)
 	// Until the reply, calls must not be refused for want of tokens that are on their way back.
 	e.snapshot.level += r.Report.Given + r.Report.Unused - r.Report.Owed
 	e.cache.counters.returned.add(r.Report.Given)
@@ -225,6 +227,7 @@ func (e *entry) replied(now Time, s *Sync) {
 	before := e.limit()
 	e.syncer.unanswered = nil
 	e.snapshot = newSnapshot(r, s.sentAt, now, &c.timing)
+	e.learnPeriod(now, s)
 	c.counters.leased.add(r.Lease.Granted)
 	c.counters.lapsed.add(e.pool.raise(r, s.sentAt))
 	if r.RefusedAgain {

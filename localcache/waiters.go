@@ -46,6 +46,7 @@ func (e *entry) hopeless(now Time, c *Call, ahead float64) error {
 		refilled := (s.limit.Rate - p.rate) * (now - s.sentAt).Seconds()
 		elsewhere := s.level + s.conditions.OtherCaps + s.conditions.Withheld + p.claimed + p.unused + refilled
 		ready = after(now, timeFor(ahead+p.short(float64(c.N))-elsewhere, s.limit.Rate))
+		ready = min(ready, e.nextReset())
 	}
 	endless := ready == Never && (s.overrideUntil() == 0 || s.overrideUntil() == Never)
 	switch {
@@ -208,7 +209,7 @@ func (e *entry) answerWaiters(now Time, s *Sync, before protocol.Limit) {
 func newTurn(tokens int, delay time.Duration, s *Sync, now Time) turn {
 	r := &s.Reply
 	couldBeFull := timeFor(r.Room-float64(tokens)+r.Free*delay.Seconds(), r.Limit.Rate)
-	return turn{tokens: tokens, readyAt: now + delay, arriveBy: s.sentAt + min(delay, couldBeFull), bookedAt: r.Now}
+	return turn{tokens: tokens, readyAt: now + delay, arriveBy: min(s.sentAt+min(delay, couldBeFull), s.entry.periodEnd()), bookedAt: r.Now}
 }
 
 // failWaiters ends the waits that depended on a failed sync. Those that the

@@ -47,6 +47,9 @@ type reply struct {
 	Free  float64 `json:"free"`
 	Room  float64 `json:"room"`
 
+	ResetAt protocol.StoreTime `json:"resetAt"`
+	ResetIn span               `json:"resetIn"`
+
 	Override    span    `json:"override"`
 	Pause       span    `json:"pause"`
 	WarmUp      span    `json:"warmUp"`
@@ -83,6 +86,7 @@ func decodeReply(text string, e *protocol.Exchange) error {
 			Override: r.Override.duration(), Pause: r.Pause.duration(), WarmUp: r.WarmUp.duration(), Withheld: r.Withheld,
 			Queued: r.Queued, Aside: r.Aside, OtherLeases: r.OtherLeases, OtherCaps: r.OtherCaps, Slowest: r.Slowest,
 		},
+		Reset: protocol.Reset{At: r.ResetAt, In: r.ResetIn.duration()},
 		Lease: protocol.Lease{
 			Stamp: r.Stamp, Cap: r.Cap, Rate: r.LeaseRate, Granted: r.Granted, Life: r.Life.duration(),
 			FairCap: r.FairCap, FairRate: r.FairRate,
@@ -110,6 +114,7 @@ func decodeColdReply(text string, e *protocol.Exchange) error {
 	limit := e.Request.Limit
 	e.Reply = protocol.Reply{Now: protocol.StoreTime(now), Spent: spent, Limit: limit, Level: level, Free: limit.Rate, Room: float64(limit.Burst)}
 	e.Reply.RefusedAgain, e.Reply.Turns = refusedAgain, make([]time.Duration, len(e.Request.Waiters))
+	e.Reply.Reset = resetAfter(e.Request.Calendar, e.Reply.Now)
 	return nil
 }
 
@@ -118,6 +123,7 @@ func decodeBucket(text string) (lease.Bucket, error) {
 		Level, Rate     float64
 		Burst           int
 		Override, Pause span
+		Reset           span
 		Leases          []struct {
 			ID                string
 			Cap, Rate, Demand float64
@@ -130,6 +136,7 @@ func decodeBucket(text string) (lease.Bucket, error) {
 	b := lease.Bucket{
 		Stored: true, Limit: lease.Limit{Rate: rate.Limit(v.Rate), Burst: v.Burst}, Level: v.Level,
 		Overridden: v.Override > 0, OverrideFor: v.Override.duration(), PausedFor: v.Pause.duration(),
+		ResetIn: v.Reset.duration(),
 	}
 	if v.Rate >= lease.MaxTokens {
 		b.Limit = lease.Unlimited

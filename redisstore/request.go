@@ -29,6 +29,10 @@ type request struct {
 	Node     string  `json:"node,omitempty"`
 	Seq      int64   `json:"seq,omitempty"`
 
+	Resets    []int64            `json:"resets,omitempty"`
+	OwedUntil protocol.StoreTime `json:"owedUntil,omitempty"`
+	Peek      bool               `json:"peek,omitempty"`
+
 	ReportSeq  int64              `json:"reportSeq,omitempty"`
 	ReportAge  micros             `json:"reportAge,omitempty"`
 	ReportedAt protocol.StoreTime `json:"reportedAt,omitempty"`
@@ -90,22 +94,25 @@ func spellNode(id protocol.NodeID) string {
 
 // plain says that a request involves no lease and no earlier try.
 func plain(r *protocol.Request) bool {
-	return r.Node != 0 && r.Limit.Burst > 0 && r.WarmUp == 0 &&
-		r.Wish == protocol.Wish{} && r.Report == protocol.Report{Owed: r.Report.Owed}
+	return r.Node != 0 && r.Limit.Burst > 0 && r.WarmUp == 0 && !r.Peek &&
+		r.Wish == protocol.Wish{} && r.Report == protocol.Report{Owed: r.Report.Owed, OwedUntil: r.Report.OwedUntil}
 }
 
 // encodeAlike says that two requests have the same text, as most in a batch do.
 func encodeAlike(a, b *protocol.Request) bool {
 	return a.Node == b.Node && a.Seq == b.Seq && a.Limit == b.Limit && a.LimitAge == b.LimitAge && a.TTL == b.TTL &&
 		a.Report.Owed == b.Report.Owed && slices.Equal(a.Take, b.Take) &&
+		a.Calendar == b.Calendar && a.Report.OwedUntil == b.Report.OwedUntil &&
 		a.Reserve == b.Reserve && slices.Equal(a.Waiters, b.Waiters) && plain(a) && plain(b)
 }
 
-func encodeSync(r *protocol.Request) string {
+func encodeSync(r *protocol.Request, resets []int64) string {
 	report, wish := &r.Report, &r.Wish
 	q := request{
 		Plain: plain(r), Rate: r.Limit.Rate, Burst: r.Limit.Burst, LimitAge: toMicros(r.LimitAge),
 		TTL: toMicros(r.TTL), Warm: toMicros(r.WarmUp), Node: spellNode(r.Node), Seq: r.Seq,
+
+		Resets: resets, OwedUntil: report.OwedUntil, Peek: r.Peek,
 
 		ReportSeq: report.FirstSeq, ReportAge: toMicros(report.Age), ReportedAt: report.At,
 		Stamp: report.Stamp, KeptCap: report.Cap, KeptRate: report.Rate, KeptTokens: report.Tokens,

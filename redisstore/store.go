@@ -31,6 +31,8 @@ type Store struct {
 	oneServer oneServerProof
 	// noNotifications says that go-redis has given up on maintenance notifications.
 	noNotifications atomic.Bool
+	// clockAhead is how many microseconds Redis's clock is ahead of this machine's, if that has mattered.
+	clockAhead atomic.Int64
 }
 
 // clusterClient and ringClient are what the store uses of the two clients that
@@ -127,13 +129,14 @@ func (s *Store) Sync(ctx context.Context, syncs []*protocol.Exchange) {
 		if i > 0 && encodeAlike(r, &syncs[i-1].Request) {
 			calls[i].request = calls[i-1].request
 		} else {
-			calls[i].request = encodeSync(r)
+			calls[i].request = encodeSync(r, s.resets(r))
 		}
 		// The script knows a repeat by its receipt, which a node of an earlier release can
 		// erase. A repeat then wastes tokens, which is safe, unless it is a refund.
 		once = once || r.Report.Owed < 0
 	}
 	s.run(ctx, calls, once)
+	s.correctPeriods(ctx, syncs, calls, once)
 	for i, sync := range syncs {
 		if sync.Err = calls[i].err; sync.Err == nil {
 			sync.Err = decodeReply(calls[i].reply, sync)

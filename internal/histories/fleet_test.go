@@ -39,6 +39,8 @@ type fleet struct {
 	byFunc bool
 	// maxKeys is 0 for the default.
 	maxKeys int
+	// options are given to every main limiter.
+	options []lease.Option
 
 	// nodes has the process that now runs in each slot, and gone those before them.
 	nodes, gone []*node
@@ -57,10 +59,10 @@ type node struct {
 	stoppedAt time.Duration
 }
 
-func newFleet(h *history, limit, secondLimit lease.Limit) *fleet {
+func newFleet(h *history, limit, secondLimit lease.Limit, options ...lease.Option) *fleet {
 	f := &fleet{
 		network: &network{history: h, store: leasetest.NewStore(), roundTrip: spread(h.dice, 200*time.Microsecond, 5*time.Millisecond)},
-		limit:   limit, secondLimit: secondLimit, byFunc: h.oneIn(4),
+		limit:   limit, secondLimit: secondLimit, byFunc: h.oneIn(4), options: options,
 		ledger: ledger{unrefunded: fullBucket(limit)},
 	}
 	if h.oneIn(6) {
@@ -78,7 +80,7 @@ func (f *fleet) boot(slot int, limit lease.Limit) *node {
 	n := &node{link: &link{net: f.network, slot: slot, dice: newDice(f.Uint64())}}
 	n.limit.Store(&limit)
 	silent := lease.WithLogger(slog.New(slog.DiscardHandler))
-	options := []lease.Option{silent}
+	options := append([]lease.Option{silent}, f.options...)
 	if f.byFunc {
 		options = append(options, lease.WithLimitFunc(func(string) lease.Limit { return *n.limit.Load() }))
 	}

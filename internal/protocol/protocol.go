@@ -41,6 +41,11 @@ type Request struct {
 	LimitAge time.Duration
 	TTL      time.Duration
 	WarmUp   time.Duration
+	// Calendar is nil unless the limiter's quotas are filled at set times.
+	Calendar *Calendar
+	// Peek asks how the bucket stands with all its leases counted in, and changes nothing.
+	// Report.Tokens is then what the node holds, if Seq is its last sync.
+	Peek bool
 
 	// Node names the sender, and Seq rises with each of its syncs for the key. A
 	// request with no Node is a probe: it moves no token, but needs a server that can write.
@@ -87,6 +92,8 @@ type Report struct {
 
 	// Owed is what was charged, less what was refunded.
 	Owed float64
+	// OwedUntil, unless it is 0, is the reset from which Owed no longer counts.
+	OwedUntil StoreTime
 	// Unused tokens were booked as spent, no earlier than UnusedAt, and nobody got them.
 	Unused   float64
 	UnusedAt StoreTime
@@ -133,6 +140,7 @@ type Reply struct {
 	Limit             Limit
 	Level, Free, Room float64
 	Conditions        Conditions
+	Reset             Reset
 
 	Lease Lease
 }

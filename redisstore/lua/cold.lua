@@ -4,7 +4,7 @@
 -- It stores and answers exactly what the general path would.
 
 local COLD_BUCKET = '^' .. VERSION .. ',([^,]+),(%d+),([^{]*),{([^}]*)},"([^"]*)"(.*)$'
-local REFUSED = '"refused":1' -- the one extra that a cold key may have: see noteRefusal
+local REFUSED = '"refused":1' -- the one extra that a cold key may have, beside its reset: see noteRefusal
 local clockText = digits(clock)
 
 -- Returns the reply, or nothing if the key needs the general path. The text is
@@ -13,13 +13,16 @@ local function coldSync(key, text, request)
   local rate, burst = request.rate, request.burst
   if not request.limitText then
     request.limitText, request.ttlText = spellLimit(rate, burst), spellTTL(request.ttl)
+    request.usualExtras = request.periodEnd and '"resetAt":' .. digits(request.periodEnd) or ''
+    request.refusedExtras = request.periodEnd and REFUSED .. ',' .. request.usualExtras or REFUSED
   end
 
-  local level, receipts, extras = burst, '', ''
+  local usual, afterRefusal = request.usualExtras, request.refusedExtras
+  local level, receipts, extras = burst, '', usual
   if text then
     local levelText, atText, limitText, storedExtras, stored, ttlText = string.match(text, COLD_BUCKET)
     extras = storedExtras
-    if limitText ~= request.limitText or ttlText ~= request.ttlText or extras ~= '' and extras ~= REFUSED then return end
+    if limitText ~= request.limitText or ttlText ~= request.ttlText or extras ~= usual and extras ~= afterRefusal then return end
     local was, at = tonumber(levelText), tonumber(atText)
     if not was or at > clock then return end
     local others, own = takeReceipt(withTime(stored, atText), request.node)
@@ -35,12 +38,13 @@ local function coldSync(key, text, request)
   local spent, refused, again = 0, false, false
   if request.take then
     spent, refused = fitting(level - waitedFor, request.take)
-    again, extras = refused and extras == REFUSED, refused and REFUSED or ''
+    again, extras = refused and extras == afterRefusal, refused and afterRefusal or usual
   end
   level = level - waitedFor - spent
 
   receipts = receipts .. newestReceipt(request.node, request.seq, waitedFor + spent, owed and owed < 0)
   local life = level < burst and (burst - level) / rate * SECOND or 0
+  if rate == 0 and request.periodEnd then life = min(life, request.periodEnd - clock) end
   if text or owed then life = max(life, leastLife(receipts)) end
   local levelText = digits(level)
   writeString(key, digits(VERSION) .. ',' .. levelText .. ',' .. clockText .. ',' .. request.limitText

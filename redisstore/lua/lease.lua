@@ -48,9 +48,11 @@ local function load(stored, request, withLeases)
   local now = clock + bucket.skew
   local idle, leases = stored.kind == 'none' and FOREVER or now - bucket.at, nil
   stored.ended = {}
-  if stored.kind == 'hash' then
-    if withLeases or now >= bucket.scanAt then leases = scanLeases(stored, bucket, now) end
-  elseif request.limitAge and request.rate > ownLedger(bucket).rate then
+  local resetAt = dueReset(bucket, request)
+  if stored.kind == 'hash' and (withLeases or resetAt or now >= bucket.scanAt) then leases = scanLeases(stored, bucket, now) end
+  if resetAt then startPeriod(bucket, resetAt) end
+  adoptPeriod(bucket, request)
+  if stored.kind ~= 'hash' and request.limitAge and request.rate > ownLedger(bucket).rate then
     -- The node raised its rate while the key was idle, and the key refills at it from then.
     refill(bucket, max(bucket.at, now - request.limitAge))
     adoptLimit(bucket, request)

@@ -163,6 +163,17 @@ local function reset(bucket)
   reconcile(bucket)
 end
 
+-- Starts each quota afresh, at a calendar's reset.
+local function fillQuotas(bucket)
+  for i, ledger in ipairs(bucket.ledgers) do
+    if ledger.rate == 0 then
+      local level = ledger.burst > 0 and ledger.burst - bucket.withheld - bucket.caps or FULL
+      bucket.ledgers[i] = newLedger(0, ledger.burst, level, 0)
+    end
+  end
+  reconcile(bucket)
+end
+
 -- Adds what an exported bucket has used to this one, which keeps its own override if it has one.
 local function merge(bucket, other)
   releaseWithheld(other)
@@ -175,6 +186,7 @@ local function merge(bucket, other)
     bucket.ledgers[#bucket.ledgers + 1] = override
     bucket.overrideUntil = min(FOREVER, other.overrideUntil - other.at + bucket.at)
   end
+  if bucket.resetAt == 0 then bucket.resetAt = other.resetAt end
   bucket.pausedUntil = max(bucket.pausedUntil, min(FOREVER, other.pausedUntil - other.at + bucket.at))
   reconcile(bucket)
 end

@@ -7,6 +7,7 @@
 
 --#include common.lua
 --#include receipts.lua
+--#include periods.lua
 --#include cold.lua
 
 -- Redis creates a script's functions anew on every call. Most calls are for cold
@@ -14,16 +15,18 @@
 local function loadGeneralPath()
   --#include bucket.lua
   --#include limits.lua
+  --#include calendar.lua
   --#include storage.lua
   --#include lease.lua
   --#include sizing.lua
   --#include waiters.lua
   --#include sync.lua
+  --#include peek.lua
   --#include operator.lua
 
   return function(key, kind, text, request)
     local stored = { key = key, kind = kind, text = text }
-    return (request.op and operate or sync)(stored, request)
+    return (request.op and operate or request.peek and peek or sync)(stored, request)
   end
 end
 
@@ -33,6 +36,7 @@ local decoded = {} -- by their text, since the requests in a batch are mostly al
 local function run(key, requestText)
   local request = decoded[requestText] or cjson.decode(requestText)
   decoded[requestText] = request
+  if request.resets and not (request.periodEnd or findPeriod(request)) then return WRONG_PERIOD .. clockText end
   local kind = command('TYPE', key).ok
   local text = kind == 'string' and command('GET', key) or kind == 'hash' and command('HGET', key, 'bucket')
   -- Redis stops the clock of expiries for a script, but miniredis does not.

@@ -6,9 +6,10 @@ local function inspect(bucket, leases)
     lease.life = lease.expiry - now
     texts[i] = '{' .. table.concat(spellMembers({ '"id":"' .. lease.node .. '"' }, { 'cap', 'rate', 'demand', 'life' }, lease), ',') .. '}'
   end
-  local members = spellMembers({ '"leases":[' .. table.concat(texts, ',') .. ']' }, { 'level', 'rate', 'burst', 'override', 'pause' }, {
+  local members = spellMembers({ '"leases":[' .. table.concat(texts, ',') .. ']' }, { 'level', 'rate', 'burst', 'override', 'pause', 'reset' }, {
     level = min(ledger.burst, ledger.level), rate = ledger.rate, burst = ledger.burst,
     override = max(0, bucket.overrideUntil - now), pause = max(0, bucket.pausedUntil - now),
+    reset = bucket.resetAt > 0 and untilReset(bucket),
   })
   return '{' .. table.concat(members, ',') .. '}'
 end

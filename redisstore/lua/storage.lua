@@ -13,6 +13,7 @@ local NAMED = {
   'heldUntil', 'skew', 'pausedUntil', 'overrideUntil', 'overrideSpent', 'raised', 'warmAt', 'warm', 'withheld',
   'drainUntil', 'drainId', 'drainSince', 'drainTokens', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil',
   'refused', 'busy', 'paceSince', 'paceTokens',
+  'resetAt',
 }
 
 -- A ledger's counts have places of their own when it is in force, and its notes are extras.
@@ -114,16 +115,20 @@ end
 
 -- Returns how long the key says something that a missing key would not.
 local function lifeOf(bucket, ttl)
-  local refilling = 0
+  local refilling, filled = 0, 0
   for i = 1, #bucket.ledgers - (bucket.overrideUntil > 0 and 1 or 0) do
     local ledger = bucket.ledgers[i]
     local missing = ledger.burst - bucket.withheld - ledger.level
-    if ledger.burst > 0 and missing > 0 then refilling = max(refilling, missing / ledger.rate * SECOND) end
+    if ledger.rate == 0 and bucket.resetAt > 0 then
+      if ledger.burst > 0 and missing > 0 then filled = bucket.at + untilReset(bucket) end
+    elseif ledger.burst > 0 and missing > 0 then
+      refilling = max(refilling, missing / ledger.rate * SECOND)
+    end
     if ledger.forgiven > 0 then refilling = max(refilling, ledger.forgiven / ledger.forgivenRate * SECOND) end
   end
   local cooled = bucket.warm > 0 and bucket.at + bucket.warm + ttl or 0
   local quiet = max(bucket.at, bucket.lastExpiry, bucket.pausedUntil, bucket.overrideUntil, bucket.drainUntil, cooled)
-  return max(quiet + refilling, bucket.keepUntil, bucket.turnsEnd, bucket.at + leastLife(bucket.receipts)) - bucket.at
+  return max(quiet + refilling, filled, bucket.keepUntil, bucket.turnsEnd, bucket.at + leastLife(bucket.receipts)) - bucket.at
 end
 
 -- Zeroes what has run out, so that a key becomes a short string again.

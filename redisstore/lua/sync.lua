@@ -3,6 +3,7 @@
 local REPLY = {
   'now', 'spent', 'refusedAgain', 'retry', 'rate', 'burst', 'level', 'free', 'room', 'aside', 'otherLeases', 'otherCaps', 'slowest',
   'withheld', 'warmUp', 'override', 'pause', 'queued', 'stamp', 'cap', 'leaseRate', 'granted', 'life', 'fairCap', 'fairRate',
+  'resetAt', 'resetIn',
 }
 
 -- A lease is extended only if it can have at least this part of a TTL, and if any debt will be
@@ -15,9 +16,10 @@ local SHORTEST_LIFE, LONGEST_DEBT = 1 / 4, 1 / 2
 -- it. It is sure if it still has the node's record from before the report was made.
 local function bookReturns(bucket, request, last, sameLease, lastWrite)
   if not (last and request.reportedAt and last.syncedAt <= request.reportedAt) then return end
-  restore(bucket, request.unused or 0, request.unusedAt, lastWrite)
+  if not beforeReset(bucket, request, request.unusedAt) then restore(bucket, request.unused or 0, request.unusedAt, lastWrite) end
   -- Tokens that were given back to a lease that has since lapsed were written off with it.
-  if not sameLease then restore(bucket, request.given or 0, request.reportedAt, lastWrite) end
+  if sameLease or beforeReset(bucket, request, request.reportedAt) then return end
+  restore(bucket, request.given or 0, request.reportedAt, lastWrite)
 end
 
 -- Books a report's charge or refund. If an earlier try may have been booked and forgotten, a
@@ -49,7 +51,7 @@ local function bookReport(bucket, request, last, lastWrite)
   local alreadyBooked = last and last.seq >= (request.reportSeq or request.seq)
   local lease, sameLease = lowerLease(bucket, request, last, alreadyBooked)
   if alreadyBooked then
-    restore(bucket, last.spent, last.syncedAt, lastWrite)
+    if not beforeReset(bucket, request, last.syncedAt) then restore(bucket, last.spent, last.syncedAt, lastWrite) end
   else
     bookReturns(bucket, request, last, sameLease, lastWrite)
     bookOwed(bucket, request, last)
@@ -62,7 +64,7 @@ end
 -- Returns how long a lease may run. It must not outlast the limit that it is a slice of.
 local function longestLife(bucket, request)
   local ends = bucket.overrideUntil > 0 and bucket.overrideUntil or bucket.heldUntil
-  return min(request.ttl, ends - bucket.at)
+  return min(request.ttl, ends - bucket.at, untilReset(bucket))
 end
 
 -- Extends the lease and raises it, and sets the reply's life and fair size. `before` is the
@@ -112,6 +114,7 @@ local function describe(bucket, lease, reply)
   if reply.otherLeases > 0 then reply.otherCaps, reply.slowest = max(0, bucket.caps - lease.cap), bucket.slowest end
   reply.withheld, reply.warmUp = bucket.withheld, max(0, bucket.warmAt - now)
   reply.override, reply.pause = max(0, bucket.overrideUntil - now), max(0, bucket.pausedUntil - now)
+  if bucket.resetAt > 0 then reply.resetAt, reply.resetIn = bucket.resetAt, untilReset(bucket) end
   if now < bucket.drainUntil then reply.queued = max(1, bucket.drainTokens) end
   reply.stamp, reply.cap, reply.leaseRate, reply.granted = lease.stamp, lease.cap, lease.rate, lease.granted
   local members = spellMembers({}, REPLY, reply)
@@ -189,6 +192,7 @@ local function sync(stored, request)
     spent, reply.retry = queueWaiters(bucket, request, reply.turns, refusing, lease.rate > before.rate)
     lease.spent = lease.spent + spent
   end
+  stopAtReset(bucket, reply)
   fill(bucket, request, lease, keptCap, reply)
 
   recordSync(stored, bucket, lease, reply.life, (request.owed or 0) < 0)

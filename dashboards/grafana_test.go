@@ -3,6 +3,7 @@ package dashboards_test
 
 import (
 	"encoding/json"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"regexp"
@@ -33,7 +34,7 @@ func scrape(t *testing.T) map[string]string {
 	defer lim.Close()
 	registry, page := prometheus.NewRegistry(), httptest.NewRecorder()
 	registry.MustRegister(leaseprom.NewCollector(lim))
-	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest("GET", "/", nil))
+	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))
 	labels := map[string]string{}
 	for _, series := range selector.FindAllStringSubmatch(page.Body.String(), -1) {
 		labels[series[1]] += "," + series[2]

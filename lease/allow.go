@@ -46,6 +46,13 @@ func (l *Limiter) allow(ctx context.Context, key string, n int, d *Decision) (er
 		}
 		l.cache.AwaitStep(key)
 	}
+	if l.standing && n > 0 && len(key) <= MaxKeyLength && ctx.Err() == nil {
+		if limit, remaining, ok := l.cache.TakeShare(key, n); ok {
+			d.Allowed, d.RetryAfter = true, 0
+			l.describe(d, limit, remaining, false)
+			return l.report(key, d, nil)
+		}
+	}
 	o := l.ask(ctx, localcache.Take, key, n)
 	*d, err = l.conclude(key, o.remote, l.judge(key, o, n, 0))
 	return err

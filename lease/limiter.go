@@ -42,8 +42,8 @@ type Limiter struct {
 	counters  counters
 	calls     sync.Pool // per limiter, because a channel belongs to its synctest bubble
 
-	hooks        *hooks
-	badBucketLog *rate.Limiter
+	hooks                     *hooks
+	badBucketLog, standingLog *rate.Limiter
 
 	wake    chan struct{}
 	closing chan struct{}
@@ -77,13 +77,13 @@ func New(store Store, name string, limit Limit, options ...Option) (*Limiter, er
 	}
 	l.limit.Store(&datedLimit{limit, firstInstant})
 	l.calls.New = newCall
-	l.hooks, l.badBucketLog = newHooks(name, config.logger, config.observer), newLogThrottle()
+	l.hooks, l.badBucketLog, l.standingLog = newHooks(name, config.logger, config.observer), newLogThrottle(), newLogThrottle()
 	l.logger, l.observer = l.hooks.logger, l.hooks.observer // so that nothing calls the application's own directly
 	l.transport = l.newTransport()
 	l.cache = localcache.New(localcache.Config{
 		Name: name, Node: protocol.NewNodeID(rand.Uint64()),
 		LeaseSize: config.leaseSize, TTL: config.ttl, WarmUp: config.warmUp, MaxKeys: config.maxKeys, Timeout: config.timeout,
-		Calendar: config.calendar, Origin: l.origin,
+		Calendar: config.calendar, Origin: l.origin, Standing: config.standing,
 		Limit: l.limitOf,
 		Now:   l.now,
 		Send:  l.send,

@@ -94,6 +94,9 @@ func (l *Limiter) apply(ctx context.Context, key string, change Change, details 
 	l.logger.LogAttrs(ctx, slog.LevelInfo, "rate limit changed", append([]slog.Attr{
 		slog.String("limiter", l.name), slog.String("change", string(change.Op)), keyHash(key),
 	}, details...)...)
+	if change.Op != OpClear {
+		l.cache.NoteChange(key, change.Op == OpReset)
+	}
 	l.refresh(ctx, key)
 	return nil
 }

@@ -20,7 +20,7 @@ type config struct {
 	logger               *slog.Logger
 	policy               OutagePolicy
 	limitFunc            func(key string) Limit
-	shadow               bool
+	shadow, standing     bool
 	observer             Observer
 	calendar             *protocol.Calendar
 }
@@ -37,6 +37,9 @@ func newConfig(options []Option) (config, error) {
 		if err := option(&c); err != nil {
 			return c, fmt.Errorf("invalid option: %w", err)
 		}
+	}
+	if c.standing && (c.leaseSize > 0 || c.warmUp > 0) {
+		return c, errors.New("invalid options: WithStandingLease cannot be used with WithLeaseSize or WithWarmUp")
 	}
 	return c, nil
 }
@@ -56,6 +59,19 @@ func WithLeaseSize(n int) Option {
 	return func(c *config) error {
 		c.leaseSize = n
 		return within("the lease size", int64(n), 1, MaxTokens)
+	}
+}
+
+// WithStandingLease takes per-user limits off the network. A busy node then holds a share of
+// every key's bucket at once, and admits a key that it has never seen without asking the
+// store. A key that needs more is recalled, and gets the whole limit from the store.
+//
+// Every node of the limiter must have the option, and Remaining is an estimate until a key
+// is recalled. It does nothing for a quota. The Redis user needs the right to SCAN.
+func WithStandingLease() Option {
+	return func(c *config) error {
+		c.standing = true
+		return nil
 	}
 }
 
@@ -113,8 +129,8 @@ func WithOutagePolicy(p OutagePolicy) Option {
 
 // WithLimitFunc gives each key its own limit, in place of the limiter's. An
 // override beats it. It is consulted at each sync, and at least four times a TTL
-// on a busy key, so it must be quick, do no I/O and not call the limiter. If
-// it panics, the call gets an error.
+// on a busy key, or with WithStandingLease on most calls. So it must be quick, do no
+// I/O and not call the limiter. If it panics, the call gets an error.
 func WithLimitFunc(limitOf func(key string) Limit) Option {
 	return func(c *config) error {
 		if c.limitFunc = limitOf; limitOf == nil {

@@ -11,7 +11,8 @@ import (
 // than an admitted call would see. It suits a page that shows a customer's usage.
 //
 // Remaining includes the tokens in every node's lease. It is exact unless other nodes hold
-// leases, and then may miss what they spent in the last lease TTL. Peek makes one call to the
+// leases, and then may miss what they spent in the last lease TTL. With WithStandingLease it
+// misses what other nodes' shares lack, until the key is recalled. Peek makes one call to the
 // store, which writes nothing. It is not a decision, so Stats and the Observer do not see it.
 // While the store is away, the outage policy answers.
 func (l *Limiter) Peek(ctx context.Context, key string) (Decision, error) {

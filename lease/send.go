@@ -25,7 +25,13 @@ func (l *Limiter) newTransport() *transport.Transport {
 }
 
 // send starts one of the limiter's own syncs.
-func (l *Limiter) send(s *localcache.Sync) { l.transport.Send(ownedSync{s, l}) }
+func (l *Limiter) send(s *localcache.Sync) {
+	if s.Request.Survey {
+		l.transport.SendLong(ownedSync{s, l})
+	} else {
+		l.transport.Send(ownedSync{s, l})
+	}
+}
 
 // ownedSync is a sync and the limiter that made it. AllowAll sends the syncs of
 // several limiters through one transport, which cannot tell whose each is.
@@ -34,9 +40,14 @@ type ownedSync struct {
 	owner *Limiter
 }
 
-// Finish logs a bad bucket, which a lenient outage policy would otherwise hide for good.
+// Finish logs the faults that no caller would hear of, or that a lenient outage policy would hide for good.
 func (s ownedSync) Finish() {
-	if l := s.owner; errors.Is(s.Err, ErrBadBucket) && l.badBucketLog.Allow() {
+	switch l := s.owner; {
+	case s.Request.Survey && s.Err != nil && l.standingLog.Allow():
+		l.logger.Warn("rate limit standing lease is not in use, because the buckets cannot be scanned", "limiter", l.name, "cause", s.Err.Error())
+	case s.Reply.Standing.Disagrees && l.standingLog.Allow():
+		l.logger.Warn("rate limit nodes disagree on WithStandingLease, and may admit more than the limit", "limiter", l.name, keyHash(s.Request.Key))
+	case errors.Is(s.Err, ErrBadBucket) && l.badBucketLog.Allow():
 		l.logger.Warn("rate limit bucket is unreadable", "limiter", l.name, keyHash(s.Request.Key), "cause", s.Err.Error())
 	}
 	s.Sync.Finish()

@@ -33,9 +33,23 @@ type Stats struct {
 	// CrashLoss is the most tokens that would be lost, over all keys, if the process died now.
 	CrashLoss float64
 
+	// Standing is all zero without WithStandingLease.
+	Standing StandingStats
+
 	// Outage says that some shard of the store is known to be away.
 	Outage  bool
 	Outages uint64
+}
+
+// StandingStats is a node's part in its limiter's standing lease.
+type StandingStats struct {
+	// Share is the fraction of it that the node may use now.
+	Share float64
+	// Keys is how many keys' shares are refilling, and RecalledKeys how many the node may not use.
+	Keys, RecalledKeys int
+	// Admitted counts the calls that shares have served. Recalls counts those that the node's
+	// syncs have brought, and Heartbeats its calls to the roster, which are among the Syncs.
+	Admitted, Recalls, Heartbeats uint64
 }
 
 // Histogram is a distribution of durations.
@@ -104,7 +118,7 @@ func (l *Limiter) Stats() Stats {
 		Latency:      Histogram{Sum: time.Duration(c.latencySum.Load())},
 		TokensLeased: cache.Leased, TokensReturned: cache.Returned, TokensLapsed: cache.Lapsed,
 		Keys: cache.Keys, Leases: cache.Leases, Evictions: cache.Evictions,
-		LargestLease: cache.LargestLease, CrashLoss: cache.CrashLoss,
+		LargestLease: cache.LargestLease, CrashLoss: cache.CrashLoss, Standing: StandingStats(cache.Standing),
 	}
 	if l.shadow {
 		s.Shadowed, s.Refused, s.Failed = s.Refused+s.Failed, 0, 0

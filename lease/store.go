@@ -68,6 +68,22 @@ type Bucket struct {
 	Leases      []Lease
 	// ResetIn is the time to the next reset of WithReset. It is 0 unless a node has used the key since the last.
 	ResetIn time.Duration
+
+	// Standing says that the key's last sync came from a node with WithStandingLease. Level
+	// then includes what the nodes have admitted from their shares, unless the key is recalled.
+	Standing bool
+	// RecalledFor is how much longer the store alone decides the key.
+	RecalledFor time.Duration
+	// Shares are those of the limiter's standing lease, and are the same for all its keys.
+	Shares []Share
+}
+
+// Share is one node's fraction of a limiter's standing lease.
+type Share struct {
+	ID       string
+	Fraction float64
+	// Live is false for a node that has left or lapsed, and whose share is still refilling.
+	Live bool
 }
 
 // Lease is one node's slice of a bucket.

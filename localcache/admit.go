@@ -188,10 +188,10 @@ func (e *entry) bookOwed(now Time, c *Call) {
 	if c.Kind == Charge {
 		e.pool.charge(float64(c.N))
 		e.record(now, 0, float64(c.N))
-	} else if e.pool.refund(float64(c.N)); e.pool.owed < 0 {
+	} else if e.pool.refund(e.refundShare(c.N)); e.pool.owed < 0 {
 		e.snapshot.quietUntil = 0
 	}
-	if e.pool.cap > 0 || len(e.calls.queued) >= maxQueued {
+	if e.pool.cap > 0 || e.cache.standing != nil && !e.owes() || len(e.calls.queued) >= maxQueued {
 		e.admit(now, c)
 	} else {
 		e.queue(now, c)
@@ -203,8 +203,11 @@ func (e *entry) queue(now Time, c *Call) {
 		e.fail(now, c, errBacklog)
 		return
 	}
-	c.Remote = true
-	e.calls.queued = append(e.calls.queued, c)
+	if c.Remote = true; c.Kind.takes() && e.recall.hasParked() && len(e.recall.parked) < maxQueued {
+		e.recall.parked = append(e.recall.parked, c)
+	} else {
+		e.calls.queued = append(e.calls.queued, c)
+	}
 }
 
 // answerCalls answers the calls that went with a sync, and those queued behind them
@@ -227,7 +230,7 @@ func (e *entry) answerCalls(now Time, s *Sync) {
 		case c.done:
 		case !c.Kind.takes() && c.Kind != Forecast:
 			e.admit(now, c)
-		case e.decide(now, c):
+		case e.awaitRecall(now, c, &s.Reply), e.decide(now, c):
 		default:
 			e.calls.refusals = min(e.calls.refusals+1, stubbornRefusals)
 			if c.Kind == Forecast {
@@ -238,7 +241,7 @@ func (e *entry) answerCalls(now Time, s *Sync) {
 		}
 	}
 	e.calls.queued = slices.DeleteFunc(e.calls.queued, func(c *Call) bool {
-		return c.done || (c.Kind.takes() || c.Kind == Forecast) && e.decide(now, c)
+		return c.done || (c.Kind.takes() || c.Kind == Forecast) && (s.Reply.Standing.ToppedUp > 0 && e.cache.standing.admit(e.key, e.own, c) || e.decide(now, c))
 	})
 }
 

@@ -29,7 +29,7 @@ func (e *entry) verdict(now Time) Verdict {
 	s, limit := &e.snapshot, e.limit()
 	remaining := -e.pool.short(0)
 	if s.staleAt > 0 {
-		remaining += s.reachableAt(now)
+		remaining += s.reachableAt(now) - s.unreported
 	}
 	return Verdict{Limit: limit, Remaining: min(remaining, float64(limit.Burst)), ResetAfter: e.resetAfter(now)}
 }

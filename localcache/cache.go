@@ -34,6 +34,7 @@ type Config struct {
 	TTL       time.Duration
 	WarmUp    time.Duration
 	MaxKeys   int
+	Standing  bool // whether the node takes part in the standing lease
 	// Timeout is how long a sync may take. Whoever sends the syncs enforces it.
 	Timeout time.Duration
 	// Calendar is nil unless quotas are filled at set times. Origin is then the wall clock's time when Now was 0.
@@ -60,6 +61,7 @@ type Cache struct {
 	schedule         schedule
 	evictedFallbacks evictedFallbacks
 	counters         counters
+	standing         *membership // nil without the standing lease
 
 	// lastSeq is the highest number of any sync by an entry that is gone. A new entry
 	// counts on from it, so a key's numbers keep rising however often it is forgotten.
@@ -80,18 +82,24 @@ type Cache struct {
 
 // New returns an empty cache.
 func New(config Config) *Cache {
-	c := &Cache{config: config, timing: newTiming(config.TTL), allEnded: make(chan struct{})}
+	c := &Cache{config: config, timing: newTiming(config.TTL, config.Timeout), allEnded: make(chan struct{})}
 	c.table.index, c.table.sweepAt = xsync.NewMap[string, *entry](), Never
 	c.schedule.wake = config.Wake
 	c.markAllEnded = sync.OnceFunc(func() { close(c.allEnded) })
 	c.unfinished.Store(1)
 	c.period.Store(firstPeriod(&config))
+	if config.Standing {
+		c.standing = &membership{cache: c, shares: newShareTable(&config)}
+	}
 	return c
 }
 
 // Do starts a call. If it is not done at once, its Notify will be called. The caller
 // must send the sync that Do returns, if any: that lets it send several together.
 func (c *Cache) Do(key string, call *Call) (s *Sync, done bool) {
+	if c.decideByShare(key, call) {
+		return nil, true
+	}
 	s = c.step(key, func(e *entry, now Time, badLimit error) {
 		if call.entry = e; badLimit != nil {
 			e.fail(now, call, badLimit)
@@ -129,10 +137,17 @@ func (c *Cache) Tick() Time {
 	for {
 		e, next := c.schedule.pop(now)
 		if e == nil {
-			return min(next, sweepAt)
+			return min(next, sweepAt, c.tickStanding())
 		}
 		e.run(func(Time, error) { e.wakeAt = Never })
 	}
+}
+
+func (c *Cache) tickStanding() Time {
+	if c.standing == nil {
+		return Never
+	}
+	return c.standing.step(func(Time) {})
 }
 
 // Reconsider makes every key look up its limit now.
@@ -148,6 +163,9 @@ func (c *Cache) Close() <-chan struct{} {
 	if c.closed.Swap(true) {
 		return c.allEnded
 	}
+	if c.standing != nil {
+		c.standing.close()
+	}
 	for _, e := range c.entries() {
 		e.run(func(Time, error) {
 			// A key that has been failing gets one more try, at once.
@@ -155,6 +173,9 @@ func (c *Cache) Close() <-chan struct{} {
 				u.failures, u.retryAt = min(u.failures, 1), 0
 			}
 		})
+	}
+	if c.standing != nil {
+		c.standing.closeOn(true)
 	}
 	c.finished()
 	return c.allEnded

@@ -72,7 +72,8 @@ type Call struct {
 	// mustNotReuse says that a sync may refer to the call even after its answer.
 	mustNotReuse bool
 	// claim has tokens from an admitted claim until it is resolved.
-	claim claim
+	claim      claim
+	shareClaim shareClaim
 	// declined says that the store has seen this waiter and given it no turn.
 	declined bool
 	element  *list.Element
@@ -99,6 +100,11 @@ func (c *Call) Cancel() (cancelled bool) {
 // Resolve ends a claim: its tokens are spent, or go back. It does nothing for a call
 // that claimed none.
 func (c *Call) Resolve(spent bool) {
+	if taken := c.shareClaim; taken.cache != nil {
+		if c.shareClaim = (shareClaim{}); !spent {
+			taken.giveBack(float64(c.N))
+		}
+	}
 	if c.claim.tokens == 0 {
 		return
 	}

@@ -39,6 +39,7 @@ type entry struct {
 	waiters  *waitQueue
 	fallback *fallback
 	period   *period // nil without a calendar
+	recall   *recallState
 
 	wakeAt Time // the schedule will run a step by then
 	// The cache counts the entry among its debtors, or among the things that Close waits for.
@@ -66,12 +67,13 @@ func (e *entry) step(op func(now Time, badLimit error)) (s *Sync, ran bool) {
 	now := e.catchUp()
 	e.passReset(now)
 	op(now, e.lookUpLimit(now))
+	wakeAt := e.serveParked(now)
 	if e.cache.closed.Load() {
 		e.endWaits(now, ErrClosed)
 		e.failQueued(now, ErrClosed)
 	}
 
-	wakeAt := e.serveWaiters(now)
+	wakeAt = min(wakeAt, e.serveWaiters(now))
 	if due := e.syncDue(now); due <= now {
 		s = e.newSync(now)
 	} else {
@@ -183,7 +185,7 @@ func (e *entry) updateHoldOnClose() {
 
 // busy says that a caller or the store has yet to hear from the entry.
 func (e *entry) busy() bool {
-	return e.syncer.inFlight != nil || e.calls.claims > 0 || e.waiters.any() || e.waiters.hasTurns() || e.owes()
+	return e.syncer.inFlight != nil || e.calls.claims > 0 || e.waiters.any() || e.waiters.hasTurns() || e.owes() || e.recall.hasParked()
 }
 
 // leave takes the entry out of the index for good.

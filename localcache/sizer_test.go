@@ -22,7 +22,7 @@ func evenCalls(calls float64, span time.Duration) meter {
 // busyKey has 400 calls a second under a limit of 1,000, and no lease yet. The TTL is a second.
 func busyKey() observation {
 	o := observation{
-		now: observedAt, timing: new(newTiming(time.Second)), syncsSaved: 100,
+		now: observedAt, timing: new(newTiming(time.Second, DefaultTimeout)), syncsSaved: 100,
 		limit: protocol.Limit{Rate: 1000, Burst: 1000}, traffic: evenCalls(400, time.Second), store: noSnapshot,
 	}
 	o.store.sentAt, o.store.at, o.store.staleAt, o.store.limit = observedAt, observedAt, observedAt+time.Second, o.limit

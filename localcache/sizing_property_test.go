@@ -33,7 +33,7 @@ func (r extremes) span() time.Duration {
 func (r extremes) observation() observation {
 	now := 100 * 24 * time.Hour
 	o := observation{
-		now: now, timing: new(newTiming(oneOf(r, 10*ms, time.Second, time.Hour))),
+		now: now, timing: new(newTiming(oneOf(r, 10*ms, time.Second, time.Hour), DefaultTimeout)),
 		fixedSize: oneOf(r, 0, 0, int(r.amount())), syncsSaved: r.amount() - r.amount(),
 		limit:        protocol.Limit{Rate: r.amount(), Burst: int(r.amount())},
 		advisedUntil: oneOf(r, 0, now+r.span(), Never), pressedUntil: now + r.span(),

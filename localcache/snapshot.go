@@ -18,6 +18,8 @@ type snapshot struct {
 
 	// The unleased slice holds level tokens, and refills at free a second up to room.
 	level, free, room float64
+	// unreported is what the node's share of the standing lease lacked, which the level leaves out.
+	unreported float64
 	// quietUntil is how long the node leaves the store alone after finding it empty.
 	quietUntil Time
 

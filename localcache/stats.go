@@ -4,12 +4,20 @@ import "sync/atomic"
 
 // Stats is a cache's counters and its present holdings.
 type Stats struct {
-	// Admitted and Refused count the decisions of the fast path only.
+	// Admitted and Refused count the decisions of the fast path and of TakeShare only.
 	Admitted, Refused        uint64
 	Evictions                uint64
 	Leased, Returned, Lapsed float64
 	Keys, Leases             int
 	LargestLease, CrashLoss  float64
+	Standing                 StandingStats
+}
+
+// StandingStats is the node's part in the standing lease.
+type StandingStats struct {
+	Share                         float64
+	Keys, RecalledKeys            int
+	Admitted, Recalls, Heartbeats uint64
 }
 
 type counters struct {
@@ -41,6 +49,17 @@ func (c *Cache) Stats() Stats {
 	n := &c.counters
 	s.Admitted, s.Refused, s.Evictions = n.admitted.Load(), n.refused.Load(), n.evictions.Load()
 	s.Leased, s.Returned, s.Lapsed = n.leased.load(), n.returned.load(), n.lapsed.load()
+	if m := c.standing; m != nil {
+		counts := m.shares.tidy()
+		s.Admitted += counts.admitted
+		s.Standing = StandingStats{Keys: counts.keys, RecalledKeys: counts.recalled, Admitted: counts.admitted + m.spared.Load()}
+		if terms, now := m.shares.terms.Load(), c.config.Now(); terms.from <= now && now < terms.until {
+			s.Standing.Share = terms.fraction
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		s.Standing.Recalls, s.Standing.Heartbeats = m.recalls, m.heartbeats
+	}
 	return s
 }
 

@@ -36,6 +36,10 @@ type Sync struct {
 	sentAt  Time
 	calls   []*Call
 	waiters []*Call
+	// settles says that it carries a closing node's last top-up of the key's share.
+	settles bool
+	// ended is set in place of entry, for a request about the roster. It gets nil if there is a reply.
+	ended func(cause error)
 }
 
 // Message returns the part of the sync that a store sees.
@@ -43,7 +47,7 @@ func (s *Sync) Message() *protocol.Exchange { return &s.Exchange }
 
 // Finish applies Reply, or Err if it is set.
 func (s *Sync) Finish() {
-	s.end(func(now Time) {
+	s.end(s.Err, func(now Time) {
 		switch {
 		case s.Err != nil:
 			// The script leaves a bad bucket alone. After any other error it may have run.
@@ -58,11 +62,13 @@ func (s *Sync) Finish() {
 
 // Fail discards whatever reply may still come. It does not read Reply or Err,
 // so the store may still be writing them.
-func (s *Sync) Fail(cause error) { s.end(func(now Time) { s.entry.failed(now, s, cause, true) }) }
+func (s *Sync) Fail(cause error) {
+	s.end(cause, func(now Time) { s.entry.failed(now, s, cause, true) })
+}
 
 // Reject fails a sync that was never sent, so its calls did not wait for the store.
 func (s *Sync) Reject(cause error) {
-	s.end(func(now Time) {
+	s.end(cause, func(now Time) {
 		s.entry.cache.counters.syncs.Add(^uint64(0))
 		for _, c := range slices.Concat(s.calls, s.waiters) {
 			if !c.done {
@@ -73,12 +79,20 @@ func (s *Sync) Reject(cause error) {
 	})
 }
 
-func (s *Sync) end(apply func(now Time)) {
+func (s *Sync) end(cause error, apply func(now Time)) {
+	if s.ended != nil {
+		s.ended(cause)
+		return
+	}
 	e := s.entry
 	e.run(func(now Time, _ error) {
 		e.syncer.inFlight = nil
+		e.finishTopUp(s, cause == nil)
 		apply(now)
 	})
+	if e.cache.standing != nil && e.cache.closed.Load() {
+		e.cache.standing.closeOn(s.settles)
+	}
 	e.cache.finished()
 }
 
@@ -122,7 +136,7 @@ func (e *entry) syncDue(now Time) Time {
 	if e.syncer.inFlight != nil {
 		return Never
 	}
-	if len(e.calls.queued) > 0 {
+	if len(e.calls.queued) > 0 || e.recall != nil && e.recall.settling {
 		return now
 	}
 	due := e.backgroundDue(now)
@@ -137,7 +151,7 @@ func (e *entry) backgroundDue(now Time) Time {
 	e.pool.forgetUnusedAfter(e.refillTime())
 	u := e.syncer.unanswered
 	switch {
-	case u != nil && (u.report.Owed != 0 || now < u.worthUntil), e.pool.unused > 0, e.waiters.drainAbandoned():
+	case u != nil && (u.report.Owed != 0 || now < u.worthUntil), e.pool.unused > 0, e.waiters.drainAbandoned(), e.hasCompletion():
 		return now
 	case math.Abs(e.pool.owed) > e.pool.cap: // a smaller sum waits for the lease's next sync
 		return now
@@ -162,6 +176,7 @@ func (e *entry) newSync(now Time) *Sync {
 		e.addWaiters(now, s)
 	}
 	e.addLease(now, s)
+	e.addStanding(s)
 	if u != nil && u.firstSeq != 0 {
 		r.Report.FirstSeq, r.Report.Age = u.firstSeq, max(time.Microsecond, now-u.firstSentAt)
 	}
@@ -241,6 +256,7 @@ func (e *entry) replied(now Time, s *Sync) {
 		e.terms = new(o.lease)
 		e.snapshot.quietUntil = max(e.snapshot.quietUntil, now+o.quietFor())
 	}
+	e.hearStanding(now, s)
 	e.answerCalls(now, s)
 	e.answerWaiters(now, s, before)
 	if s.Request.Limit != e.own {

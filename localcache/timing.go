@@ -2,7 +2,7 @@ package localcache
 
 import "time"
 
-// timing is every duration that follows from the lease TTL. They all scale with it,
+// timing is every duration that follows from the lease TTL. Nearly all scale with it,
 // so that the user has one setting for how quickly a fleet learns of a change.
 type timing struct {
 	ttl time.Duration
@@ -56,9 +56,17 @@ type timing struct {
 	// or a pause stays for forgetOverrideAfter, so that an outage policy can obey it.
 	forgetAfter, forgetOverrideAfter time.Duration
 	sweepEvery                       time.Duration
+
+	// A member of the roster sends a heartbeat this often, or quickHeartbeat after the last
+	// if somebody is waiting for it. A recall takes one of the first and two of the second, and
+	// a few round trips. A call waits for it for recallWait, which leaves time for a last sync.
+	heartbeat, quickHeartbeat, recallWait time.Duration
+	// shareReview is the time over which a node judges whether its share is worth the heartbeats.
+	shareReview time.Duration
 }
 
-func newTiming(ttl time.Duration) timing {
+func newTiming(ttl, timeout time.Duration) timing {
+	heartbeat := min(ttl/8, timeout/2)
 	return timing{
 		ttl:                 ttl,
 		snapshotLife:        ttl,
@@ -79,5 +87,9 @@ func newTiming(ttl time.Duration) timing {
 		forgetAfter:         2 * ttl,
 		forgetOverrideAfter: 60 * ttl,
 		sweepEvery:          ttl,
+		heartbeat:           heartbeat,
+		quickHeartbeat:      heartbeat / 12,
+		recallWait:          timeout * 9 / 10,
+		shareReview:         80 * heartbeat,
 	}
 }

@@ -59,7 +59,7 @@ func TestAHookSeesEveryCallAfterItIsAdded(t *testing.T) {
 		inspectSoon(t, store)
 	}
 	for i := range hooks {
-		assert.EqualValues(t, len(hooks)-i, hooks[i].scripts.Load())
+		assert.EqualValues(t, 2*(len(hooks)-i), hooks[i].scripts.Load()) // one for the bucket, and one for the roster
 	}
 }
 

@@ -66,7 +66,7 @@ func (s *Store) Scan(ctx context.Context, visit func(name, key string) error) er
 	case ringClient:
 		return c.ForEachShard(ctx, shard)
 	}
-	if routesByKey(ctx, s.client) {
+	if !s.inProcess && routesByKey(ctx, s.client) {
 		return errors.New("cannot scan through a wrapper that hides the servers of a Ring or Cluster client: " +
 			"make a store on the client itself, or embed the client by its own type")
 	}

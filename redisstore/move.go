@@ -32,7 +32,7 @@ func (s *Store) Move(ctx context.Context, name, from, to string) error {
 	// The old key signs the import as a node signs a sync, so that it counts once.
 	hash := sha256.Sum256([]byte(from))
 	signer := spellNode(protocol.NewNodeID(binary.BigEndian.Uint64(hash[:])))
-	if _, err := s.operate(ctx, name, to, request{Op: opImport, Bucket: bucket, Node: signer, Seq: seq}); err != nil {
+	if err := s.change(ctx, name, to, request{Op: opImport, Bucket: bucket, Node: signer, Seq: seq}); err != nil {
 		return err
 	}
 	return s.client.Del(ctx, s.Key(name, from)).Err()

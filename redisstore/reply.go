@@ -67,11 +67,19 @@ type reply struct {
 	Life      span               `json:"life"`
 	FairCap   float64            `json:"fairCap"`
 	FairRate  float64            `json:"fairRate"`
+
+	Reserved  float64           `json:"reserved"`
+	ToppedUp  float64           `json:"toppedUp"`
+	Recall    protocol.RecallID `json:"recall"`
+	Disagrees int               `json:"disagrees"`
 }
 
 func malformed(cause error) error { return fmt.Errorf("the script's reply is malformed: %w", cause) }
 
 func decodeReply(text string, e *protocol.Exchange) error {
+	if e.Request.Name == "" {
+		return decodeRosterReply(text, e)
+	}
 	if !strings.HasPrefix(text, "{") {
 		return decodeColdReply(text, e)
 	}
@@ -91,6 +99,7 @@ func decodeReply(text string, e *protocol.Exchange) error {
 			Stamp: r.Stamp, Cap: r.Cap, Rate: r.LeaseRate, Granted: r.Granted, Life: r.Life.duration(),
 			FairCap: r.FairCap, FairRate: r.FairRate,
 		},
+		Standing: protocol.StandingReply{Reserved: r.Reserved > 0, ToppedUp: r.ToppedUp, Recall: r.Recall, Disagrees: r.Disagrees != 0},
 	}
 	for _, delay := range r.Turns {
 		e.Reply.Turns = append(e.Reply.Turns, delay.duration())
@@ -99,22 +108,28 @@ func decodeReply(text string, e *protocol.Exchange) error {
 }
 
 // decodeColdReply reads the reply of the script's cold path, which for speed is only
-// the tokens spent, the level, the time, and a word more if it refused again. All of the request's limit is unleased, and
-// no waiter has to wait.
+// the tokens spent, the level, and the time. A last word is "again" if it refused again, or
+// a plus and the top-up if the fleet holds the standing lease. All of the request's limit
+// is unleased, and no waiter has to wait.
 func decodeColdReply(text string, e *protocol.Exchange) error {
 	spentText, rest, _ := strings.Cut(text, " ")
 	levelText, rest, _ := strings.Cut(rest, " ")
-	nowText, _, refusedAgain := strings.Cut(rest, " ")
+	nowText, last, _ := strings.Cut(rest, " ")
+	var standing protocol.StandingReply
+	var topUpErr error
+	if standing.Reserved = strings.HasPrefix(last, "+"); standing.Reserved {
+		standing.ToppedUp, topUpErr = strconv.ParseFloat(last, 64)
+	}
 	spent, spentErr := strconv.Atoi(spentText)
 	level, levelErr := strconv.ParseFloat(levelText, 64)
 	now, nowErr := strconv.ParseInt(nowText, 10, 64)
-	if err := errors.Join(spentErr, levelErr, nowErr); err != nil {
+	if err := errors.Join(spentErr, levelErr, nowErr, topUpErr); err != nil {
 		return malformed(err)
 	}
 	limit := e.Request.Limit
 	e.Reply = protocol.Reply{Now: protocol.StoreTime(now), Spent: spent, Limit: limit, Level: level, Free: limit.Rate, Room: float64(limit.Burst)}
-	e.Reply.RefusedAgain, e.Reply.Turns = refusedAgain, make([]time.Duration, len(e.Request.Waiters))
-	e.Reply.Reset = resetAfter(e.Request.Calendar, e.Reply.Now)
+	e.Reply.RefusedAgain, e.Reply.Turns = last == "again", make([]time.Duration, len(e.Request.Waiters))
+	e.Reply.Reset, e.Reply.Standing = resetAfter(e.Request.Calendar, e.Reply.Now), standing
 	return nil
 }
 
@@ -123,7 +138,8 @@ func decodeBucket(text string) (lease.Bucket, error) {
 		Level, Rate     float64
 		Burst           int
 		Override, Pause span
-		Reset           span
+		Reset, Recalled span
+		Standing        int
 		Leases          []struct {
 			ID                string
 			Cap, Rate, Demand float64
@@ -136,7 +152,7 @@ func decodeBucket(text string) (lease.Bucket, error) {
 	b := lease.Bucket{
 		Stored: true, Limit: lease.Limit{Rate: rate.Limit(v.Rate), Burst: v.Burst}, Level: v.Level,
 		Overridden: v.Override > 0, OverrideFor: v.Override.duration(), PausedFor: v.Pause.duration(),
-		ResetIn: v.Reset.duration(),
+		ResetIn: v.Reset.duration(), Standing: v.Standing != 0, RecalledFor: v.Recalled.duration(),
 	}
 	if v.Rate >= lease.MaxTokens {
 		b.Limit = lease.Unlimited

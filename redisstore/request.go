@@ -16,6 +16,9 @@ type micros int64
 
 func toMicros(d time.Duration) micros { return micros(d / time.Microsecond) }
 
+// toMicrosUp is for a time that must not come out shorter than it is.
+func toMicrosUp(d time.Duration) micros { return toMicros(d) + micros(min(1, d%time.Microsecond)) }
+
 // request is a request as the script reads it. A missing field means none.
 // Package protocol says what the fields of a sync mean.
 type request struct {
@@ -59,6 +62,12 @@ type request struct {
 	Fill     bool    `json:"fill,omitempty"`
 	Pressed  bool    `json:"pressed,omitempty"`
 
+	Standing  bool              `json:"standing,omitempty"`
+	TopUp     float64           `json:"topUp,omitempty"`
+	Insist    bool              `json:"insist,omitempty"`
+	Completed protocol.RecallID `json:"completed,omitempty"`
+	Used      float64           `json:"used,omitempty"`
+
 	// Op makes it an operator's request. Bucket is the text that an import takes in.
 	Op     lease.Op `json:"op,omitempty"`
 	Period micros   `json:"period,omitempty"`
@@ -94,19 +103,22 @@ func spellNode(id protocol.NodeID) string {
 
 // plain says that a request involves no lease and no earlier try.
 func plain(r *protocol.Request) bool {
-	return r.Node != 0 && r.Limit.Burst > 0 && r.WarmUp == 0 && !r.Peek &&
+	return r.Node != 0 && r.Limit.Burst > 0 && r.WarmUp == 0 && !r.Peek && r.Standing.Completed == 0 &&
 		r.Wish == protocol.Wish{} && r.Report == protocol.Report{Owed: r.Report.Owed, OwedUntil: r.Report.OwedUntil}
 }
 
 // encodeAlike says that two requests have the same text, as most in a batch do.
 func encodeAlike(a, b *protocol.Request) bool {
 	return a.Node == b.Node && a.Seq == b.Seq && a.Limit == b.Limit && a.LimitAge == b.LimitAge && a.TTL == b.TTL &&
-		a.Report.Owed == b.Report.Owed && slices.Equal(a.Take, b.Take) &&
+		a.Report.Owed == b.Report.Owed && a.Standing == b.Standing && slices.Equal(a.Take, b.Take) &&
 		a.Calendar == b.Calendar && a.Report.OwedUntil == b.Report.OwedUntil &&
 		a.Reserve == b.Reserve && slices.Equal(a.Waiters, b.Waiters) && plain(a) && plain(b)
 }
 
 func encodeSync(r *protocol.Request, resets []int64) string {
+	if r.Name == "" {
+		return encodeHeartbeat(r)
+	}
 	report, wish := &r.Report, &r.Wish
 	q := request{
 		Plain: plain(r), Rate: r.Limit.Rate, Burst: r.Limit.Burst, LimitAge: toMicros(r.LimitAge),
@@ -122,6 +134,8 @@ func encodeSync(r *protocol.Request, resets []int64) string {
 
 		Demand: wish.Demand, Cost: wish.Cost, WantCap: wish.Cap, LeastCap: wish.LeastCap, WantRate: wish.Rate,
 		Fixed: wish.Fixed, Fill: wish.Fill, Pressed: wish.Pressed,
+
+		Standing: r.Standing.On, TopUp: r.Standing.TopUp, Insist: r.Standing.Insist, Completed: r.Standing.Completed, Used: r.Standing.Used,
 	}
 	for _, w := range r.Waiters {
 		q.Wait = append(q.Wait, waiter{N: w.N, Waited: toMicros(w.Waited), Patience: toMicros(w.Patience)})

@@ -121,6 +121,10 @@ func (s *Store) SharesBuckets(other lease.Store) bool {
 
 // Sync runs the script for each sync's key.
 func (s *Store) Sync(ctx context.Context, syncs []*protocol.Exchange) {
+	if len(syncs) == 1 && syncs[0].Request.Survey {
+		syncs[0].Err = s.survey(ctx, syncs[0].Request.Name)
+		return
+	}
 	calls := make([]scriptCall, len(syncs))
 	once := false
 	for i, sync := range syncs {
@@ -147,19 +151,23 @@ func (s *Store) Sync(ctx context.Context, syncs []*protocol.Exchange) {
 // Apply changes a bucket for the whole fleet.
 func (s *Store) Apply(ctx context.Context, name, key string, change lease.Change) error {
 	q, err := changeRequest(change)
-	if err == nil {
-		_, err = s.operate(ctx, name, key, q)
+	if err != nil {
+		return err
 	}
-	return err
+	return s.change(ctx, name, key, q)
 }
 
 // Inspect reads a bucket.
 func (s *Store) Inspect(ctx context.Context, name, key string) (lease.Bucket, error) {
+	var b lease.Bucket
 	reply, err := s.operate(ctx, name, key, request{Op: opInspect})
-	if err != nil || reply == "" {
-		return lease.Bucket{}, err
+	if err == nil && reply != "" {
+		b, err = decodeBucket(reply)
 	}
-	return decodeBucket(reply)
+	if err == nil {
+		b.Shares, err = s.Shares(ctx, name)
+	}
+	return b, err
 }
 
 func (s *Store) operate(ctx context.Context, name, key string, q request) (string, error) {

@@ -73,6 +73,9 @@ func (k *keyspace) call(vm *lua.LState) int {
 		vm.Push(lua.LString(v.text))
 		return 1
 	case "HGET":
+		if v == nil {
+			v = &value{}
+		}
 		if text, ok := v.fields[vm.CheckString(3)]; ok {
 			vm.Push(lua.LString(text))
 		} else {
@@ -100,11 +103,15 @@ func (k *keyspace) call(vm *lua.LState) int {
 			v.fields[vm.CheckString(i)] = vm.CheckString(i + 1)
 		}
 	case "HDEL":
-		delete(v.fields, vm.CheckString(3))
+		if delete(v.fields, vm.CheckString(3)); len(v.fields) == 0 {
+			delete(k.keys, key)
+		}
 	case "DEL":
 		delete(k.keys, key)
 	case "PEXPIRE":
-		v.expires = k.expiry(vm, 3)
+		if v != nil {
+			v.expires = k.expiry(vm, 3)
+		}
 	case "PERSIST":
 		v.expires = time.Time{}
 	default:

@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -18,8 +20,8 @@ import (
 	"github.com/yuin/gopher-lua/parse"
 )
 
-// Server is a Redis client whose only working method is Process, for EVAL and
-// EVALSHA of one script. It is safe for concurrent use.
+// Server is a Redis client whose only working methods are Scan, and Process for
+// EVAL and EVALSHA of one script. It is safe for concurrent use.
 type Server struct {
 	redis.UniversalClient
 
@@ -105,6 +107,15 @@ func (s *Server) list(args []any) *lua.LTable {
 		table.Append(lua.LString(*arg.(*string)))
 	}
 	return table
+}
+
+// Scan returns every key in one page. The store picks out those that are its own.
+func (s *Server) Scan(context.Context, uint64, string, int64) *redis.ScanCmd {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.data.advance(s.now())
+	s.data.purge()
+	return redis.NewScanCmdResult(slices.Sorted(maps.Keys(s.data.keys)), 0, nil)
 }
 
 // Len returns the number of keys that have not expired.

@@ -62,7 +62,14 @@ type Request struct {
 	Waiters []Waiter
 	Reserve bool
 
-	Wish Wish
+	Wish     Wish
+	Standing StandingRequest
+
+	// Heartbeat is set in a request to a roster, which has no name.
+	Heartbeat *Heartbeat
+	// Survey asks the store to tell a limiter's roster of the recalls and overrides in all
+	// its buckets. Only Name is set beside it, and it may take far longer than a sync.
+	Survey bool
 }
 
 // NodeID is a random number that names one limiter of one process.
@@ -142,7 +149,11 @@ type Reply struct {
 	Conditions        Conditions
 	Reset             Reset
 
-	Lease Lease
+	Lease    Lease
+	Standing StandingReply
+
+	// Roster answers a Heartbeat.
+	Roster *RosterReply
 }
 
 // Conditions are what else bears on a bucket. They are all zero on most keys.

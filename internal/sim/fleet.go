@@ -28,20 +28,21 @@ type Config struct {
 	LeaseTTL  time.Duration
 	MaxKeys   int
 	WarmUp    time.Duration
+	Standing  bool
 
 	Faults Faults
 
 	// OnDecision, if set, sees each request's answer, in order of decidedAt.
 	OnDecision func(a traffic.Arrival, decidedAt time.Duration, admitted bool)
-	// OnSync, if set, sees each sync that a node sends.
+	// OnSync, if set, sees each sync of a key that a node sends.
 	OnSync func(key string)
 }
 
 // Result is the score of a run.
 type Result struct {
 	oracle.Score
-	// Calls counts the syncs sent, up to the end of the traffic.
-	Calls int64
+	// Calls counts the syncs and heartbeats sent, up to the end of the traffic.
+	Calls, Heartbeats int64
 	// CrashLoss is the largest bound that one node had for one key.
 	CrashLoss float64
 }
@@ -94,6 +95,9 @@ func (f *Fleet) Offer(a traffic.Arrival) {
 	f.judge.Offer(a)
 	f.allow(a)
 }
+
+// Calls returns the syncs and heartbeats sent so far.
+func (f *Fleet) Calls() int64 { return f.result.Calls }
 
 // Finish waits for the last answers, and returns the score.
 func (f *Fleet) Finish() Result {

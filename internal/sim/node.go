@@ -33,7 +33,7 @@ func (f *Fleet) newNode() *node {
 	}
 	n.cache = localcache.New(localcache.Config{
 		Name: limiterName, Node: protocol.NewNodeID(f.random.Uint64()), Timeout: f.timeout,
-		LeaseSize: f.LeaseSize, TTL: f.LeaseTTL, WarmUp: f.WarmUp, MaxKeys: f.MaxKeys,
+		LeaseSize: f.LeaseSize, TTL: f.LeaseTTL, WarmUp: f.WarmUp, MaxKeys: f.MaxKeys, Standing: f.Standing,
 		Limit: func(string) (protocol.Limit, localcache.Time, error) { return n.limit, 1, nil },
 		Now:   n.now,
 		Send:  n.send,
@@ -56,6 +56,7 @@ func (n *node) awake(at time.Duration, run func()) {
 }
 
 func (n *node) wake(at localcache.Time) {
+	at = max(at, n.now())
 	if at >= n.tickAt {
 		return
 	}
@@ -99,7 +100,9 @@ func (n *node) send(s *localcache.Sync) {
 	if n.crashed || n.clock.now < n.cutUntil {
 		return
 	}
-	if n.result.Calls++; n.OnSync != nil {
+	if n.result.Calls++; s.Request.Heartbeat != nil {
+		n.result.Heartbeats++
+	} else if n.OnSync != nil && !s.Request.Survey {
 		n.OnSync(s.Request.Key)
 	}
 	n.transmit(n.Faults.LoseRequests, func() {

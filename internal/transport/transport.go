@@ -92,6 +92,7 @@ type Transport struct {
 	running    context.Context
 	stop       context.CancelFunc
 	goroutines sync.WaitGroup
+	starting   sync.Mutex // keeps SendLong from starting a goroutine while Stop waits
 }
 
 // New returns a transport, which must be ended with Stop.
@@ -121,6 +122,26 @@ func (t *Transport) Send(syncs ...Sync) {
 			}
 		}
 		syncs = syncs[n:]
+	}
+}
+
+// SendLong starts a request that may take any time, and does not wait for it. It goes to the
+// store by itself, has no timeout, and tells the breakers nothing. Stop cuts it short.
+func (t *Transport) SendLong(s Sync) {
+	t.starting.Lock()
+	stopped := t.stopped()
+	if !stopped {
+		t.goroutines.Go(func() {
+			if t.config.Store.Sync(t.running, []*protocol.Exchange{s.Message()}); t.stopped() {
+				s.Fail(t.config.ErrStopped)
+			} else {
+				s.Finish()
+			}
+		})
+	}
+	t.starting.Unlock()
+	if stopped {
+		s.Reject(t.config.ErrStopped)
 	}
 }
 
@@ -177,7 +198,9 @@ func (t *Transport) Drain() (context.Context, context.CancelFunc) {
 // Stop fails the syncs that are left, and waits for the workers until ctx ends. A
 // worker that the store keeps for longer ends when the store returns.
 func (t *Transport) Stop(ctx context.Context) {
+	t.starting.Lock()
 	t.stop()
+	t.starting.Unlock()
 	for _, queue := range t.queues.All() {
 		queue.stop()
 	}

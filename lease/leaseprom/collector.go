@@ -55,6 +55,13 @@ func (c scrape) report(s lease.Stats) {
 	c.gauge("largest_lease_tokens", "The largest cap among those leases.", s.LargestLease)
 	c.gauge("crash_loss_tokens", "The most tokens that would be lost if the process died now.", s.CrashLoss)
 
+	c.gauge("standing_share", "This node's fraction of the standing lease.", s.Standing.Share)
+	c.gauge("standing_keys", "Keys whose shares are refilling.", float64(s.Standing.Keys))
+	c.gauge("standing_recalled_keys", "Keys whose shares this node may not use.", float64(s.Standing.RecalledKeys))
+	c.counter("standing_admitted_total", "Calls that shares have served.", float64(s.Standing.Admitted))
+	c.counter("standing_recalls_total", "Recalls that this node's syncs have brought.", float64(s.Standing.Recalls))
+	c.counter("standing_heartbeats_total", "Calls to the roster, which are among the syncs.", float64(s.Standing.Heartbeats))
+
 	var outage float64
 	if s.Outage {
 		outage = 1

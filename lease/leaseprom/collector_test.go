@@ -55,10 +55,13 @@ func TestEachStatHasItsSeries(t *testing.T) {
 		Allowed: 2, Refused: 3, Shadowed: 4, Failed: 5, Local: 6, Remote: 7, Degraded: 8,
 		Syncs: 9, SyncErrors: 10, RoundTrips: 11, TokensLeased: 12, TokensReturned: 13, TokensLapsed: 14,
 		Keys: 15, Evictions: 16, Leases: 17, LargestLease: 18, CrashLoss: 19, Outage: true, Outages: 20,
-		Latency: lease.Histogram{Count: 22, Sum: 1500 * time.Millisecond, Buckets: []lease.HistogramBucket{{UpTo: time.Millisecond, Count: 21}}},
+		Standing: lease.StandingStats{Share: 0.25, Keys: 23, RecalledKeys: 24, Admitted: 25, Recalls: 26, Heartbeats: 27},
+		Latency:  lease.Histogram{Count: 22, Sum: 1500 * time.Millisecond, Buckets: []lease.HistogramBucket{{UpTo: time.Millisecond, Count: 21}}},
 	}
 	got := series(t, prometheus.CollectorFunc(func(ch chan<- prometheus.Metric) { scrape{out: ch}.report(stats) }))
 	assert.Equal(t, map[string]float64{
+		"standing_share": 0.25, "standing_keys": 23, "standing_recalled_keys": 24,
+		"standing_admitted_total": 25, "standing_recalls_total": 26, "standing_heartbeats_total": 27,
 		"decisions_total allowed": 2, "decisions_total refused": 3, "decisions_total shadowed": 4, "decisions_total failed": 5,
 		"decision_paths_total local": 6, "decision_paths_total remote": 7, "degraded_decisions_total": 8,
 		"syncs_total": 9, "sync_errors_total": 10, "round_trips_total": 11,

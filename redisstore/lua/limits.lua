@@ -23,6 +23,34 @@ local function ownLedger(bucket)
   return bucket.ledgers[#bucket.ledgers - (bucket.overrideUntil > 0 and 1 or 0)]
 end
 
+-- Returns until when the bucket has all of the limit, which is 0 while the fleet holds the standing lease.
+local function wholeUntil(bucket)
+  if bucket.standing == 0 then return FOREVER end
+  local own = ownLedger(bucket)
+  return max(0, bucket.standing - closingTime(own.rate, own.burst))
+end
+
+-- Returns the tokens that the bucket keeps from callers, because nodes may admit them from their shares.
+local function reserved(bucket)
+  if bucket.at < wholeUntil(bucket) then return 0 end
+  local own = ownLedger(bucket)
+  return standingCap(own.rate, own.burst)
+end
+
+-- Books the tokens that the nodes' shares lack. They were admitted under the nodes' own limit,
+-- so a smaller override loses only what that limit no longer covers. No share of a limit
+-- can lack more than half of its burst, whatever was admitted under a larger one before it.
+local function bookShares(bucket, tokens)
+  local own = ownLedger(bucket)
+  local ownLeft = own.level - tokens
+  for i, ledger in ipairs(bucket.ledgers) do
+    local taken = min(tokens, STANDING_BURST * ledger.burst)
+    if i == #bucket.ledgers and ledger.burst < own.burst then taken = max(0, min(tokens, ledger.level - max(0, ownLeft))) end
+    if ledger.burst > 0 then ledger.level, ledger.used = ledger.level - taken, ledger.used + taken end
+  end
+  reconcile(bucket)
+end
+
 -- Opens a ledger for a new limit, going on from another.
 local function derive(bucket, from, rate, burst)
   local ledger = newLedger(rate, burst, from.level, from.used)
@@ -153,7 +181,7 @@ end
 
 local function reset(bucket)
   releaseWithheld(bucket)
-  bucket.overrideSpent = 0
+  bucket.overrideSpent, bucket.recall = 0, 0 -- a completion on its way would book what was used before
   for _, ledger in ipairs(bucket.ledgers) do
     -- Waiters that have their turns will still be admitted.
     local turns = min(usedByTurns(bucket, ledger), ledger.used)

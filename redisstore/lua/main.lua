@@ -1,5 +1,5 @@
--- The global bucket. KEYS[i] is a bucket and ARGV[i] a JSON request for it, and
--- the reply is one string for each key. Times are microseconds on Redis's clock,
+-- The global bucket. KEYS[i] is a bucket or a roster, ARGV[i] a JSON request for it,
+-- and the reply is one string for each key. Times are microseconds on Redis's clock,
 -- and rates are tokens a second. ARCHITECTURE.md defines the terms.
 --
 -- Package redisstore replaces each include line with the part that it names. A
@@ -8,6 +8,7 @@
 --#include common.lua
 --#include receipts.lua
 --#include periods.lua
+--#include standing.lua
 --#include cold.lua
 
 -- Redis creates a script's functions anew on every call. Most calls are for cold
@@ -19,6 +20,7 @@ local function loadGeneralPath()
   --#include storage.lua
   --#include lease.lua
   --#include sizing.lua
+  --#include recall.lua
   --#include waiters.lua
   --#include sync.lua
   --#include peek.lua
@@ -30,7 +32,15 @@ local function loadGeneralPath()
   end
 end
 
-local generalPath
+local function loadRosterPath()
+  --#include records.lua
+  --#include news.lua
+  --#include roster.lua
+
+  return runRoster
+end
+
+local generalPath, rosterPath
 local decoded = {} -- by their text, since the requests in a batch are mostly alike
 
 local function run(key, requestText)
@@ -38,6 +48,10 @@ local function run(key, requestText)
   decoded[requestText] = request
   if request.resets and not (request.periodEnd or findPeriod(request)) then return WRONG_PERIOD .. clockText end
   local kind = command('TYPE', key).ok
+  if request.forRoster then
+    rosterPath = rosterPath or loadRosterPath()
+    return rosterPath(key, kind, request)
+  end
   local text = kind == 'string' and command('GET', key) or kind == 'hash' and command('HGET', key, 'bucket')
   -- Redis stops the clock of expiries for a script, but miniredis does not.
   if kind == 'string' and not text then kind = 'none' end

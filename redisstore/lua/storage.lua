@@ -12,8 +12,7 @@ local NAMED = {
   'leases', 'caps', 'rates', 'demand', 'unserved', 'exposure', 'slowest', 'coldDemand', 'scanAt', 'lastExpiry',
   'heldUntil', 'skew', 'pausedUntil', 'overrideUntil', 'overrideSpent', 'raised', 'warmAt', 'warm', 'withheld',
   'drainUntil', 'drainId', 'drainSince', 'drainTokens', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil',
-  'refused', 'busy', 'paceSince', 'paceTokens',
-  'resetAt',
+  'refused', 'busy', 'paceSince', 'paceTokens', 'resetAt', 'standing', 'recall',
 }
 
 -- A ledger's counts have places of their own when it is in force, and its notes are extras.
@@ -128,7 +127,8 @@ local function lifeOf(bucket, ttl)
   end
   local cooled = bucket.warm > 0 and bucket.at + bucket.warm + ttl or 0
   local quiet = max(bucket.at, bucket.lastExpiry, bucket.pausedUntil, bucket.overrideUntil, bucket.drainUntil, cooled)
-  return max(quiet + refilling, filled, bucket.keepUntil, bucket.turnsEnd, bucket.at + leastLife(bucket.receipts)) - bucket.at
+  if bucket.standing > 0 then refilling = standingLife(bucket.standing, quiet, refilling) end
+  return max(quiet + refilling, filled, bucket.recall, bucket.keepUntil, bucket.turnsEnd, bucket.at + leastLife(bucket.receipts)) - bucket.at
 end
 
 -- Zeroes what has run out, so that a key becomes a short string again.
@@ -140,9 +140,10 @@ local function tidy(bucket)
     bucket.busy, bucket.paceSince, bucket.paceTokens = 0, 0, 0
   end
   if bucket.drainUntil <= now then bucket.drainUntil, bucket.drainId, bucket.drainSince, bucket.drainTokens = 0, 0, 0, 0 end
-  for _, name in ipairs({ 'pausedUntil', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil', 'warmAt' }) do
+  for _, name in ipairs({ 'pausedUntil', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil', 'warmAt', 'recall' }) do
     if bucket[name] <= now then bucket[name] = 0 end
   end
+  if bucket.standing <= now then bucket.standing = min(bucket.standing, NEVER_RECALLED) end
   for _, ledger in ipairs(bucket.ledgers) do
     if bucket.leases == 0 then ledger.cut, ledger.forgivenAt = 0, 0 end
     if ledger.forgiven + ledger.forgivenAt == 0 then ledger.forgivenRate = 0 end

@@ -3,7 +3,7 @@
 local REPLY = {
   'now', 'spent', 'refusedAgain', 'retry', 'rate', 'burst', 'level', 'free', 'room', 'aside', 'otherLeases', 'otherCaps', 'slowest',
   'withheld', 'warmUp', 'override', 'pause', 'queued', 'stamp', 'cap', 'leaseRate', 'granted', 'life', 'fairCap', 'fairRate',
-  'resetAt', 'resetIn',
+  'resetAt', 'resetIn', 'reserved', 'toppedUp', 'recall', 'disagrees',
 }
 
 -- A lease is extended only if it can have at least this part of a TTL, and if any debt will be
@@ -61,10 +61,10 @@ local function bookReport(bucket, request, last, lastWrite)
   return lease, sameLease
 end
 
--- Returns how long a lease may run. It must not outlast the limit that it is a slice of.
+-- Returns how long a lease may run. It must not outlast the limit that it is a slice of, or a recall.
 local function longestLife(bucket, request)
   local ends = bucket.overrideUntil > 0 and bucket.overrideUntil or bucket.heldUntil
-  return min(request.ttl, ends - bucket.at, untilReset(bucket))
+  return min(request.ttl, ends - bucket.at, untilReset(bucket), wholeUntil(bucket) - bucket.at)
 end
 
 -- Extends the lease and raises it, and sets the reply's life and fair size. `before` is the
@@ -156,30 +156,40 @@ local function sync(stored, request)
   local last = takeRecord(stored, bucket, request.node)
   if last and request.seq <= last.seq then return REPEAT end
 
+  local hadStanding = stored.kind ~= 'none' and standingCap(ownLedger(bucket).rate, ownLedger(bucket).burst) > 0
   adoptLimit(bucket, request)
+  local reply = { turns = {}, spent = 0, aside = 0, fairCap = 0, fairRate = 0 }
+  if adoptStanding(bucket, request, hadStanding) then reply.disagrees = 1 end
   local takes = request.take or {}
+  local asked = sum(takes)
   adoptWarmUp(bucket, request, idle)
   local lease, sameLease = bookReport(bucket, request, last, bucket.at - idle)
   local before = sameLease and last or NO_LEASE
+  completeRecall(bucket, request)
+  reply.reserved = reserved(bucket)
 
   -- Callers whose tokens are here now are served, and waiters come first.
   yieldDrain(bucket, request)
   local refusing = inForce(bucket).burst == 0 or bucket.at < bucket.pausedUntil or bucket.at < bucket.drainUntil
-  local reply = { turns = {}, spent = 0, aside = 0, fairCap = 0, fairRate = 0 }
   local waitedFor = request.wait and not refusing and giveTurns(bucket, request, reply.turns, 0) or 0
   local waiting = request.wait and #reply.turns < #request.wait
-  local taken = not refusing and not waiting and fitting(inForce(bucket).level, takes) or 0
-  if request.take then noteRefusal(bucket, reply, taken < sum(takes)) end
+  local taken = not refusing and not waiting and fitting(inForce(bucket).level - reply.reserved, takes) or 0
+  -- A call that must wait for a recall has not been refused yet.
+  if request.take then noteRefusal(bucket, reply, taken < asked and (refusing or reply.reserved == 0)) end
 
   spend(bucket, taken)
-  reply.spent, lease.spent = taken, waitedFor + taken
+  local unserved = reply.reserved > 0 and (waiting or taken < asked)
+  reply.toppedUp = unserved and 0 or topUp(bucket, request)
+  issueRecall(bucket, request, unserved)
+  reply.recall = bucket.recall
+  reply.spent, lease.spent = taken, waitedFor + taken + reply.toppedUp
 
-  noteColdDemand(bucket, request, idle, sum(takes))
+  noteColdDemand(bucket, request, idle, asked)
   -- What the pool admitted counts toward the pace only if it all came within the window.
   local reported = before.syncedAt >= bucket.paceSince and request.admitted or 0
-  notePace(bucket, request, sum(takes) + waitedFor + reported)
+  notePace(bucket, request, asked + waitedFor + reported)
   -- Where no lease could be worth its round trips, or be stored, the demand is not recorded either.
-  if lease.demand > 0 and (leaseBudget(bucket, request) < request.leastCap or not canHoldLeases(stored)) then
+  if lease.demand > 0 and (reply.reserved > 0 or leaseBudget(bucket, request) < request.leastCap or not canHoldLeases(stored)) then
     countLease(bucket, lease, -1)
     lease.demand = 0
     countLease(bucket, lease, 1)

@@ -17,10 +17,10 @@ local OFTEN, SELDOM = 1 / 16, 1 / 2
 -- Gives the next waiters turns, in order, that are at most `horizon` away. A turn can
 -- go unused, so only a waiter who wants at most a TTL of refill gets one ahead of time.
 local function giveTurns(bucket, request, turns, horizon)
-  local tokens, largest = 0, usableLimit(bucket) * request.ttl / SECOND
+  local tokens, largest, kept = 0, usableLimit(bucket) * request.ttl / SECOND, reserved(bucket)
   for i = #turns + 1, #request.wait do
     local waiter, _, room = request.wait[i], unleased(bucket)
-    local delay = timeToHold(bucket, waiter.n)
+    local delay = timeToHold(bucket, waiter.n + kept)
     if waiter.n > room + EPSILON or delay > min(horizon, waiter.patience) or delay > 0 and waiter.n > largest + EPSILON then break end
     spendLater(bucket, waiter.n, delay, TURN_TTLS * request.ttl)
     turns[i], tokens = delay, tokens + waiter.n
@@ -52,11 +52,13 @@ local function queueWaiters(bucket, request, turns, refusing, rateRose)
     local wait = inForce(bucket).burst > 0 and timeToHold(bucket, request.wait[1].n) or seldom
     return 0, min(seldom, max(often, bucket.pausedUntil - bucket.at, wait))
   end
+  -- The node asks again as soon as the recall that this sync brings on is complete.
+  if reserved(bucket) > 0 then return 0, seldom end
   -- A new leased rate will serve them, or can be had once the debt is paid.
   if rateRose or not request.reserve then return 0, min(seldom, timeToHold(bucket, 0)) end
 
   local horizon = bucket.rates > 0 and LEASED_HORIZON * request.ttl or request.ttl
-  local spent = giveTurns(bucket, request, turns, horizon)
+  local spent = giveTurns(bucket, request, turns, min(horizon, wholeUntil(bucket) - bucket.at))
   local waiter = request.wait[#turns + 1]
   if not waiter then return spent, 0 end
   startDrain(bucket, request, #turns + 1)

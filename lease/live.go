@@ -6,8 +6,10 @@ import (
 	"encoding/hex"
 	"fmt"
 	"log/slog"
+	"math"
 	"time"
 
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
@@ -64,10 +66,25 @@ func (l *Limiter) Pause(ctx context.Context, key string, d time.Duration) error 
 	return l.apply(ctx, key, Change{Op: OpPause, For: d}, slog.Duration("ttl", d))
 }
 
-// Reset fills the key's bucket and forgives its debt. Overrides and pauses stay.
+// Reset fills the key's bucket, forgives its debt and ends its grants. Overrides and pauses
+// stay. On a key that Allow has just used and this node does not lease, it is one call to the store.
 func (l *Limiter) Reset(ctx context.Context, key string) error {
-	l.refresh(ctx, key) // the part under this node's lease would not be filled
+	if l.cache.Holds(key) {
+		l.refresh(ctx, key) // the part under this node's lease would not be filled
+	}
 	return l.apply(ctx, key, Change{Op: OpReset})
+}
+
+// Grant gives the key n tokens on top of what it has, even if its bucket is full. They last
+// until they are spent, or until Reset or a reset of WithReset. A limit with a rate uses them
+// only when its own tokens run out, and no one call can take more than the burst.
+//
+// A grant is never sent twice, so after an error Inspect tells whether it arrived.
+func (l *Limiter) Grant(ctx context.Context, key string, n int) error {
+	if err := within("the count", int64(n), 1, MaxTokens); err != nil {
+		return fmt.Errorf("invalid grant: %w", err)
+	}
+	return l.apply(ctx, key, Change{Op: OpGrant, Tokens: n}, slog.Int("tokens", n))
 }
 
 // Inspect reads the key's bucket from the store.
@@ -94,11 +111,31 @@ func (l *Limiter) apply(ctx context.Context, key string, change Change, details 
 	l.logger.LogAttrs(ctx, slog.LevelInfo, "rate limit changed", append([]slog.Attr{
 		slog.String("limiter", l.name), slog.String("change", string(change.Op)), keyHash(key),
 	}, details...)...)
-	if change.Op != OpClear {
+	if change.Op != OpClear && change.Op != OpGrant {
 		l.cache.NoteChange(key, change.Op == OpReset)
 	}
-	l.refresh(ctx, key)
+	if l.cache.Knows(key) && !l.cache.Holds(key) {
+		// This waits for a sync in flight, whose reply may be from before the change.
+		l.ask(context.WithoutCancel(ctx), localcache.AwaitReturn, key, 1)
+	}
+	if l.cache.Holds(key) {
+		l.refresh(ctx, key)
+	} else {
+		l.cache.Learn(key, change.local())
+	}
 	return nil
+}
+
+func (c Change) local() localcache.Change {
+	switch {
+	case c.Op == OpOverride && c.Limit.unlimited():
+		return localcache.Change{Override: c.For, Limit: protocol.Limit{Rate: MaxTokens, Burst: min(MaxTokens, math.MaxInt)}}
+	case c.Op == OpOverride:
+		return localcache.Change{Override: c.For, Limit: c.Limit.local()}
+	case c.Op == OpPause:
+		return localcache.Change{Pause: c.For}
+	}
+	return localcache.Change{Clear: c.Op == OpClear}
 }
 
 // keyHash stands for a key in the log, since keys are personal data.
@@ -107,12 +144,10 @@ func keyHash(key string) slog.Attr {
 	return slog.String("key_hash", hex.EncodeToString(hash[:8]))
 }
 
-// refresh brings this node up to date with a change. If it fails, the node
-// stops using its lease, and learns of the change at its next sync.
+// refresh brings this node's lease and waiters up to date with a change. If
+// it fails, the node stops using its lease, and learns of the change at its next sync.
 func (l *Limiter) refresh(ctx context.Context, key string) {
-	if l.cache.Knows(key) {
-		l.ask(context.WithoutCancel(ctx), localcache.Refresh, key, 1)
-	}
+	l.ask(context.WithoutCancel(ctx), localcache.Refresh, key, 1)
 }
 
 // bounded runs an operator's request, and stops waiting for it at the store timeout.

@@ -37,9 +37,10 @@ var ErrBadBucket = protocol.ErrBadBucket
 
 // Change is an operator's change to one bucket.
 type Change struct {
-	Op    Op
-	Limit Limit         // of OpOverride
-	For   time.Duration // of OpOverride and OpPause; may be Never
+	Op     Op
+	Limit  Limit         // of OpOverride
+	For    time.Duration // of OpOverride and OpPause; may be Never
+	Tokens int           // of OpGrant
 }
 
 // Op is the kind of a Change.
@@ -51,6 +52,7 @@ const (
 	OpClear    Op = "clear"
 	OpPause    Op = "pause"
 	OpReset    Op = "reset"
+	OpGrant    Op = "grant"
 )
 
 // Bucket is a key's state in the store.
@@ -68,6 +70,12 @@ type Bucket struct {
 	Leases      []Lease
 	// ResetIn is the time to the next reset of WithReset. It is 0 unless a node has used the key since the last.
 	ResetIn time.Duration
+	// Granted is the tokens from Grant that wait beside the bucket, and are not in Level yet.
+	Granted float64
+	// Refused says that the store refused a call the last time that it decided any. RefusedAgo is
+	// then the time since the bucket was last written, which is mostly that refusal.
+	Refused    bool
+	RefusedAgo time.Duration
 
 	// Standing says that the key's last sync came from a node with WithStandingLease. Level
 	// then includes what the nodes have admitted from their shares, unless the key is recalled.

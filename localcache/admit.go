@@ -162,7 +162,7 @@ func (e *entry) refusesFromSnapshot(n float64, until Time) bool {
 	switch {
 	case s.limit.Burst == 0 || s.conditions.Pause > 0:
 		return true
-	case !a.wouldPress(e.pool.at) && !e.waiters.any():
+	case !a.wouldPress(e.pool.at) && !e.waiters.any(), s.credit() > 0:
 		return false
 	}
 	return s.leased() || n <= 1 && until < s.staleAt || a.refusals >= stubbornRefusals

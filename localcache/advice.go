@@ -31,7 +31,7 @@ func (e *entry) verdict(now Time) Verdict {
 	if s.staleAt > 0 {
 		remaining += s.reachableAt(now) - s.unreported
 	}
-	return Verdict{Limit: limit, Remaining: min(remaining, float64(limit.Burst)), ResetAfter: e.resetAfter(now)}
+	return Verdict{Limit: limit, Remaining: min(remaining, float64(limit.Burst)) + s.credit(), ResetAfter: e.resetAfter(now)}
 }
 
 // refusal is the verdict on a call for n that is refused when the pool holds pooled tokens.
@@ -51,7 +51,7 @@ func (e *entry) refusal(now Time, n int, pooled float64) Verdict {
 func (e *entry) retryAt(now Time, n, pooled float64) Time {
 	s := &e.snapshot
 	// The call comes after the node's debt, and after its waiters or those that the bucket saves up for.
-	need := n + e.pool.owed + max(e.waiters.withoutTurn(), s.conditions.Queued)
+	need := n + e.pool.owed + max(e.waiters.withoutTurn(), s.conditions.Queued) - s.credit()
 	switch {
 	case s.limit.Burst == 0:
 		return s.allowFor(Never)

@@ -63,6 +63,14 @@ func (s *snapshot) ending(left time.Duration) Time {
 func (s *snapshot) overrideUntil() Time { return s.ending(s.conditions.Override) }
 func (s *snapshot) pausedUntil() Time   { return s.ending(s.conditions.Pause) }
 
+// credit is the granted tokens that wait beside the bucket. A blocked key cannot reach them.
+func (s *snapshot) credit() float64 {
+	if s.limit.Burst == 0 {
+		return 0
+	}
+	return s.conditions.Credit
+}
+
 // leased says that some node holds a part of the bucket, and may give it back.
 func (s *snapshot) leased() bool {
 	return s.room+s.conditions.Withheld+epsilon < float64(s.limit.Burst)

@@ -44,7 +44,7 @@ func (e *entry) hopeless(now Time, c *Call, ahead float64) error {
 	ready := Never
 	if s.limit.Burst > 0 {
 		refilled := (s.limit.Rate - p.rate) * (now - s.sentAt).Seconds()
-		elsewhere := s.level + s.conditions.OtherCaps + s.conditions.Withheld + p.claimed + p.unused + refilled
+		elsewhere := s.level + s.conditions.OtherCaps + s.conditions.Withheld + s.credit() + p.claimed + p.unused + refilled
 		ready = after(now, timeFor(ahead+p.short(float64(c.N))-elsewhere, s.limit.Rate))
 		ready = min(ready, e.nextReset())
 	}

@@ -36,7 +36,7 @@ func (s *Store) parseKey(redisKey string) (name, key string, ok bool) {
 // hides the primaries.
 func (s *Store) Scan(ctx context.Context, visit func(name, key string) error) error {
 	var mu sync.Mutex
-	visitAll := func(keys []string) error {
+	return s.scanPages(ctx, "", func(_ context.Context, _ redis.Cmdable, keys []string) error {
 		mu.Lock()
 		defer mu.Unlock()
 		for _, redisKey := range keys {
@@ -47,12 +47,24 @@ func (s *Store) Scan(ctx context.Context, visit func(name, key string) error) er
 			}
 		}
 		return nil
+	})
+}
+
+// scanPage is how many keys one SCAN looks at, which takes Redis about half a millisecond.
+const scanPage = 500
+
+// scanPages passes the Redis keys of a limiter, or with an empty name of all, to visit, a page
+// at a time and with their server. Pages of different servers are visited concurrently.
+func (s *Store) scanPages(ctx context.Context, name string, visit func(context.Context, redis.Cmdable, []string) error) error {
+	stem := s.prefix
+	if name != "" {
+		stem = s.Key(name, "")
 	}
 	scan := func(ctx context.Context, server redis.Cmdable) error {
 		for cursor := uint64(0); ; {
-			keys, next, err := server.Scan(ctx, cursor, globEscaper.Replace(s.prefix)+"*", 500).Result()
+			keys, next, err := server.Scan(ctx, cursor, globEscaper.Replace(stem)+"*", scanPage).Result()
 			if err == nil {
-				err = visitAll(keys)
+				err = visit(ctx, server, keys)
 			}
 			if cursor = next; err != nil || cursor == 0 {
 				return err

@@ -55,6 +55,7 @@ type reply struct {
 	WarmUp      span    `json:"warmUp"`
 	Withheld    float64 `json:"withheld"`
 	Queued      float64 `json:"queued"`
+	Credit      float64 `json:"credit"`
 	Aside       float64 `json:"aside"`
 	OtherLeases int     `json:"otherLeases"`
 	OtherCaps   float64 `json:"otherCaps"`
@@ -93,6 +94,7 @@ func decodeReply(text string, e *protocol.Exchange) error {
 		Conditions: protocol.Conditions{
 			Override: r.Override.duration(), Pause: r.Pause.duration(), WarmUp: r.WarmUp.duration(), Withheld: r.Withheld,
 			Queued: r.Queued, Aside: r.Aside, OtherLeases: r.OtherLeases, OtherCaps: r.OtherCaps, Slowest: r.Slowest,
+			Credit: r.Credit,
 		},
 		Reset: protocol.Reset{At: r.ResetAt, In: r.ResetIn.duration()},
 		Lease: protocol.Lease{
@@ -140,6 +142,8 @@ func decodeBucket(text string) (lease.Bucket, error) {
 		Override, Pause span
 		Reset, Recalled span
 		Standing        int
+		Idle            span
+		Credit, Refused float64
 		Leases          []struct {
 			ID                string
 			Cap, Rate, Demand float64
@@ -153,6 +157,7 @@ func decodeBucket(text string) (lease.Bucket, error) {
 		Stored: true, Limit: lease.Limit{Rate: rate.Limit(v.Rate), Burst: v.Burst}, Level: v.Level,
 		Overridden: v.Override > 0, OverrideFor: v.Override.duration(), PausedFor: v.Pause.duration(),
 		ResetIn: v.Reset.duration(), Standing: v.Standing != 0, RecalledFor: v.Recalled.duration(),
+		Granted: v.Credit, Refused: v.Refused != 0, RefusedAgo: v.Idle.duration(),
 	}
 	if v.Rate >= lease.MaxTokens {
 		b.Limit = lease.Unlimited

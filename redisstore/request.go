@@ -72,6 +72,7 @@ type request struct {
 	Op     lease.Op `json:"op,omitempty"`
 	Period micros   `json:"period,omitempty"`
 	Bucket string   `json:"bucket,omitempty"`
+	Tokens int      `json:"tokens,omitempty"`
 }
 
 type waiter struct {
@@ -148,6 +149,11 @@ func changeRequest(c lease.Change) (request, error) {
 	q := request{Op: c.Op, Period: toMicros(c.For)}
 	switch c.Op {
 	case lease.OpClear, lease.OpReset:
+		return q, nil
+	case lease.OpGrant:
+		if q.Tokens = c.Tokens; c.Tokens < 1 {
+			return q, fmt.Errorf("invalid change: it grants %d tokens, and must grant at least 1", c.Tokens)
+		}
 		return q, nil
 	case lease.OpOverride, lease.OpPause:
 		if c.For <= 0 {

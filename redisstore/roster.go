@@ -159,8 +159,8 @@ func (s *Store) change(ctx context.Context, name, key string, q request) error {
 		return malformed(err)
 	}
 	n := note{Key: keyBytes(key), Held: hold.Held, At: hold.At, Reset: q.Op == lease.OpReset}
-	if n.Reset && hold.Unshared {
-		return nil // there are no shares to fill
+	if n.Reset && hold.Unshared || q.Op == lease.OpGrant {
+		return nil // there are no shares to fill, or the change does not touch them
 	}
 	if _, err := s.askRoster(ctx, name, rosterRequest{Op: "note", Notes: []note{n}}); err != nil {
 		return fmt.Errorf("the change is stored, but nodes with a standing lease may not hear of it until it is made again: %w", err)

@@ -122,7 +122,8 @@ func TestColdCallsAreTriedInOrder(t *testing.T) {
 		assert.Equal(b, 97, b.take(90, 20, 7))
 		assert.Equal(b, 0, b.take(4))
 		assert.Equal(b, 3, b.take(101, 1, 1, 1, 1))
-		assert.Equal(b, lease.Bucket{Stored: true, Limit: lease.Limit{Burst: 100}}, b.inspect())
+		got := b.inspect()
+		assert.Equal(b, lease.Bucket{Stored: true, Limit: lease.Limit{Burst: 100}, Refused: true, RefusedAgo: got.RefusedAgo}, got)
 	})
 }
 

@@ -172,6 +172,6 @@ func (s *Store) Inspect(ctx context.Context, name, key string) (lease.Bucket, er
 
 func (s *Store) operate(ctx context.Context, name, key string, q request) (string, error) {
 	calls := []scriptCall{{key: s.Key(name, key), request: q.encode()}}
-	s.run(ctx, calls, q.Op == lease.OpReset)
+	s.run(ctx, calls, q.Op == lease.OpReset || q.Op == lease.OpGrant)
 	return calls[0].reply, calls[0].err
 }

@@ -76,7 +76,7 @@ func (l *link) Sync(ctx context.Context, exchanges []*lease.Exchange) {
 }
 
 func (l *link) Apply(ctx context.Context, name, key string, change lease.Change) error {
-	_, err := carry(ctx, l, change.Op != lease.OpReset, func() (struct{}, error) {
+	_, err := carry(ctx, l, change.Op != lease.OpReset && change.Op != lease.OpGrant, func() (struct{}, error) {
 		l.net.mu.Lock()
 		defer l.net.mu.Unlock()
 		l.net.applied = append(l.net.applied, applied{change, l.net.now()})

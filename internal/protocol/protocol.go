@@ -164,6 +164,8 @@ type Conditions struct {
 	Withheld float64
 	// Queued is the tokens that the bucket is saving up for waiters.
 	Queued float64
+	// Credit is the tokens that an operator has granted, and that are not in the level yet.
+	Credit float64
 	// Aside is the part of the level that this node must leave for nodes with no lease.
 	Aside float64
 	// OtherLeases counts the leases of other nodes, and OtherCaps is the sum of their

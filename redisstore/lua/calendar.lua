@@ -22,7 +22,7 @@ end
 local function startPeriod(bucket, at)
   refill(bucket, max(bucket.at, at))
   fillQuotas(bucket)
-  bucket.resetAt, bucket.refused = 0, 0
+  bucket.resetAt, bucket.refused, bucket.credit = 0, 0, 0
   if ownLedger(bucket).rate == 0 then bucket.pruneAt = 0 end -- no lapsed lease has tokens to come back for
 end
 

@@ -182,6 +182,7 @@ end
 local function reset(bucket)
   releaseWithheld(bucket)
   bucket.overrideSpent, bucket.recall = 0, 0 -- a completion on its way would book what was used before
+  bucket.credit, bucket.refused = 0, 0
   for _, ledger in ipairs(bucket.ledgers) do
     -- Waiters that have their turns will still be admitted.
     local turns = min(usedByTurns(bucket, ledger), ledger.used)
@@ -214,6 +215,7 @@ local function merge(bucket, other)
     bucket.ledgers[#bucket.ledgers + 1] = override
     bucket.overrideUntil = min(FOREVER, other.overrideUntil - other.at + bucket.at)
   end
+  bucket.credit = bucket.credit + other.credit
   if bucket.resetAt == 0 then bucket.resetAt = other.resetAt end
   bucket.pausedUntil = max(bucket.pausedUntil, min(FOREVER, other.pausedUntil - other.at + bucket.at))
   reconcile(bucket)

@@ -16,6 +16,7 @@
 local function loadGeneralPath()
   --#include bucket.lua
   --#include limits.lua
+  --#include credit.lua
   --#include calendar.lua
   --#include storage.lua
   --#include lease.lua

@@ -1,8 +1,8 @@
 -- Operators' requests. Each gets the bucket as it is now, and returns its reply.
 
-local INSPECTED = { 'level', 'rate', 'burst', 'override', 'pause', 'reset', 'standing', 'recalled' }
+local INSPECTED = { 'level', 'rate', 'burst', 'override', 'pause', 'reset', 'standing', 'recalled', 'credit', 'refused', 'idle' }
 
-local function inspect(bucket, leases)
+local function inspect(bucket, leases, idle)
   local now, ledger, texts = bucket.at, inForce(bucket), {}
   for i, lease in ipairs(leases or {}) do
     lease.life = lease.expiry - now
@@ -13,6 +13,7 @@ local function inspect(bucket, leases)
     override = max(0, bucket.overrideUntil - now), pause = max(0, bucket.pausedUntil - now),
     reset = bucket.resetAt > 0 and untilReset(bucket),
     standing = min(1, bucket.standing), recalled = max(now, bucket.standing, bucket.recall) - now,
+    credit = bucket.credit, refused = bucket.refused, idle = bucket.refused > 0 and idle,
   })
   return '{' .. table.concat(members, ',') .. '}'
 end
@@ -38,7 +39,7 @@ local function operate(stored, request)
   local reading = op == 'inspect' or op == 'export'
   if reading and stored.kind == 'none' then return '' end
   local bucket, idle, leases = load(stored, request, reading)
-  if op == 'inspect' then return inspect(bucket, leases) end
+  if op == 'inspect' then return inspect(bucket, leases, idle) end
   if op == 'export' then return digits(bucket.at - idle) .. ' ' .. export(bucket, leases) end
 
   local ends = min(FOREVER, bucket.at + (request.period or 0))
@@ -51,6 +52,8 @@ local function operate(stored, request)
     bucket.pausedUntil = max(bucket.pausedUntil, ends)
   elseif op == 'reset' then
     reset(bucket)
+  elseif op == 'grant' then
+    addCredit(bucket, request.tokens)
   elseif op == 'import' then
     -- A move that is cut short is run again, so it leaves a receipt as a sync does.
     local last = takeRecord(stored, bucket, request.node)

@@ -12,7 +12,7 @@ local NAMED = {
   'leases', 'caps', 'rates', 'demand', 'unserved', 'exposure', 'slowest', 'coldDemand', 'scanAt', 'lastExpiry',
   'heldUntil', 'skew', 'pausedUntil', 'overrideUntil', 'overrideSpent', 'raised', 'warmAt', 'warm', 'withheld',
   'drainUntil', 'drainId', 'drainSince', 'drainTokens', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil',
-  'refused', 'busy', 'paceSince', 'paceTokens', 'resetAt', 'standing', 'recall',
+  'refused', 'busy', 'paceSince', 'paceTokens', 'resetAt', 'standing', 'recall', 'credit',
 }
 
 -- A ledger's counts have places of their own when it is in force, and its notes are extras.
@@ -125,6 +125,8 @@ local function lifeOf(bucket, ttl)
     end
     if ledger.forgiven > 0 then refilling = max(refilling, ledger.forgiven / ledger.forgivenRate * SECOND) end
   end
+  -- Granted tokens stay until they are spent, or until the reset.
+  if bucket.credit > 0 then filled = bucket.at + untilReset(bucket) end
   local cooled = bucket.warm > 0 and bucket.at + bucket.warm + ttl or 0
   local quiet = max(bucket.at, bucket.lastExpiry, bucket.pausedUntil, bucket.overrideUntil, bucket.drainUntil, cooled)
   if bucket.standing > 0 then refilling = standingLife(bucket.standing, quiet, refilling) end

@@ -3,7 +3,7 @@
 local REPLY = {
   'now', 'spent', 'refusedAgain', 'retry', 'rate', 'burst', 'level', 'free', 'room', 'aside', 'otherLeases', 'otherCaps', 'slowest',
   'withheld', 'warmUp', 'override', 'pause', 'queued', 'stamp', 'cap', 'leaseRate', 'granted', 'life', 'fairCap', 'fairRate',
-  'resetAt', 'resetIn', 'reserved', 'toppedUp', 'recall', 'disagrees',
+  'resetAt', 'resetIn', 'reserved', 'toppedUp', 'recall', 'disagrees', 'credit',
 }
 
 -- A lease is extended only if it can have at least this part of a TTL, and if any debt will be
@@ -114,6 +114,7 @@ local function describe(bucket, lease, reply)
   if reply.otherLeases > 0 then reply.otherCaps, reply.slowest = max(0, bucket.caps - lease.cap), bucket.slowest end
   reply.withheld, reply.warmUp = bucket.withheld, max(0, bucket.warmAt - now)
   reply.override, reply.pause = max(0, bucket.overrideUntil - now), max(0, bucket.pausedUntil - now)
+  reply.credit = bucket.credit
   if bucket.resetAt > 0 then reply.resetAt, reply.resetIn = bucket.resetAt, untilReset(bucket) end
   if now < bucket.drainUntil then reply.queued = max(1, bucket.drainTokens) end
   reply.stamp, reply.cap, reply.leaseRate, reply.granted = lease.stamp, lease.cap, lease.rate, lease.granted
@@ -169,15 +170,16 @@ local function sync(stored, request)
   reply.reserved = reserved(bucket)
 
   -- Callers whose tokens are here now are served, and waiters come first.
+  drawCredit(bucket, request)
   yieldDrain(bucket, request)
   local refusing = inForce(bucket).burst == 0 or bucket.at < bucket.pausedUntil or bucket.at < bucket.drainUntil
   local waitedFor = request.wait and not refusing and giveTurns(bucket, request, reply.turns, 0) or 0
   local waiting = request.wait and #reply.turns < #request.wait
-  local taken = not refusing and not waiting and fitting(inForce(bucket).level - reply.reserved, takes) or 0
+  local taken = not refusing and not waiting and fitting(inForce(bucket).level - reply.reserved + creditFor(bucket, takes), takes) or 0
   -- A call that must wait for a recall has not been refused yet.
   if request.take then noteRefusal(bucket, reply, taken < asked and (refusing or reply.reserved == 0)) end
 
-  spend(bucket, taken)
+  spend(bucket, taken - (taken > 0 and takeCredit(bucket, taken) or 0))
   local unserved = reply.reserved > 0 and (waiting or taken < asked)
   reply.toppedUp = unserved and 0 or topUp(bucket, request)
   issueRecall(bucket, request, unserved)

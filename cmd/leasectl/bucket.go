@@ -4,16 +4,14 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
 	"github.com/tokenlease/tokenlease/lease"
-	"github.com/tokenlease/tokenlease/redisstore"
 )
-
-// A change is done to one key. It has the shape of a Limiter's method.
-type change func(lim *lease.Limiter, ctx context.Context, key string) error
 
 func (a *app) inspectCommand() *cobra.Command {
 	return &cobra.Command{
@@ -31,7 +29,7 @@ func (a *app) overrideCommand() *cobra.Command {
 	var ttl time.Duration
 	cmd := &cobra.Command{
 		Use:   "override LIMITER KEY LIMIT",
-		Short: "Give a key its own limit, such as 10/s, 12/m, 100/h, blocked or unlimited",
+		Short: "Give a key its own limit, such as 10/s, 5/15m, 50000, blocked or unlimited",
 		Args:  takes(3, 3),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			limit, err := lease.ParseLimit(args[2])
@@ -90,34 +88,43 @@ func (a *app) resetCommand() *cobra.Command {
 	})
 }
 
-// apply does a change, unless that is nil, to the bucket that args begin with,
-// and prints the bucket. It goes through a Limiter so that the change is
-// validated and audited as a service's own would be.
-func (a *app) apply(ctx context.Context, args []string, do change) error {
+func (a *app) grantCommand() *cobra.Command {
+	return a.withForce(&cobra.Command{
+		Use:   "grant LIMITER KEY TOKENS",
+		Short: "Give a key tokens on top of what it has",
+		Long: `Give a key tokens on top of what it has, even if its bucket is full. They are
+used when its own run out, and last until they are spent, until "leasectl reset",
+or until a calendar quota's next reset.`,
+		Args: takes(3, 3),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			n, err := strconv.Atoi(args[2])
+			if err != nil || n < 1 {
+				return fmt.Errorf("%q is not a positive whole number of tokens, such as 5000", args[2])
+			}
+			return a.apply(cmd.Context(), args, func(lim *lease.Limiter, ctx context.Context, key string) error {
+				return lim.Grant(ctx, key, n)
+			})
+		},
+	})
+}
+
+// apply does a change, unless that is nil, to the bucket that args begin with, and prints the bucket.
+func (a *app) apply(ctx context.Context, args []string, change admin.Change) error {
 	id, err := a.bucketOf(args)
 	if err != nil {
 		return err
 	}
-	return a.withStore(ctx, func(store *redisstore.Store) error {
-		// This limiter decides nothing, so its own limit never reaches Redis.
-		lim, err := lease.New(store, id.limiter, lease.Blocked, lease.WithStoreTimeout(a.target.Timeout), lease.WithLogger(a.logger()))
+	return a.withAdmin(ctx, func(fleet *admin.Admin) (err error) {
+		var entry admin.Entry
+		if change == nil {
+			entry, err = fleet.Inspect(ctx, id)
+		} else if err = a.requireLimiter(ctx, fleet, id); err == nil {
+			entry, err = fleet.Change(ctx, id, change)
+		}
 		if err != nil {
 			return err
 		}
-		defer lim.Close()
-		if do != nil {
-			if err := a.requireLimiter(ctx, store, id); err != nil {
-				return err
-			}
-			if err := do(lim, ctx, id.key); err != nil {
-				return err
-			}
-		}
-		b, err := lim.Inspect(ctx, id.key)
-		if err != nil {
-			return err
-		}
-		r := newReport(id, b)
+		r := newReport(entry)
 		return a.print(r, r.table)
 	})
 }

@@ -13,9 +13,13 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
 	"github.com/tokenlease/tokenlease/lease"
-	"github.com/tokenlease/tokenlease/redisstore"
 )
+
+// parallelCalls is how many buckets are moved at once: enough to hide the
+// network's delay, and too few to hold up the fleet's own calls.
+const parallelCalls = 16
 
 // A keyHashing is one run of hash-keys: what was asked, and what came of it. Its
 // JSON is an interface for scripts. It holds only counts, because the keys are secrets.
@@ -45,7 +49,7 @@ narrows the choice. It is safe to run again, and while the fleet is serving.`,
 			if h.Limiter, err = unquote(args[0]); err != nil {
 				return err
 			}
-			err = a.withStore(cmd.Context(), func(store *redisstore.Store) error { return h.run(cmd.Context(), store, a.complain) })
+			err = a.withAdmin(cmd.Context(), func(fleet *admin.Admin) error { return h.run(cmd.Context(), fleet, a.complain) })
 			if err != nil {
 				return err
 			}
@@ -65,23 +69,23 @@ narrows the choice. It is safe to run again, and while the fleet is serving.`,
 
 // run moves the buckets. One that is unreadable is reported and skipped; any
 // other error ends the scan.
-func (h *keyHashing) run(ctx context.Context, store *redisstore.Store, complain func(error)) error {
+func (h *keyHashing) run(ctx context.Context, fleet *admin.Admin, complain func(error)) error {
 	var mu sync.Mutex // guards what the moves count and report
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelCalls)
-	scanErr := scan(ctx, store, func(id bucketID) {
+	scanErr := fleet.Keys(ctx, func(id admin.ID) {
 		switch {
-		case id.limiter != h.Limiter:
-		case lease.IsHashedCredential(id.key):
+		case id.Limiter != h.Limiter:
+		case lease.IsHashedCredential(id.Key):
 			h.AlreadyHashed++
-		case id.key == "" || !strings.HasPrefix(id.key, h.startingWith):
+		case id.Key == "" || !strings.HasPrefix(id.Key, h.startingWith):
 			h.LeftAlone++
 		case h.DryRun:
 			h.Moved++
 		default:
 			group.Go(func() error {
-				hashed := lease.HashCredential(id.key)
-				err := store.Move(ctx, id.limiter, id.key, hashed)
+				hashed := lease.HashCredential(id.Key)
+				err := fleet.Store.Move(ctx, id.Limiter, id.Key, hashed)
 				mu.Lock()
 				defer mu.Unlock()
 				switch {
@@ -89,7 +93,7 @@ func (h *keyHashing) run(ctx context.Context, store *redisstore.Store, complain 
 					h.Unreadable++
 					complain(fmt.Errorf("skipped the key for %s: %w", hashed, lease.ErrBadBucket))
 				case err != nil:
-					return fmt.Errorf("moving a key to %s: %s", hashed, beforeKey(err, store.Key(id.limiter, "")))
+					return fmt.Errorf("moving a key to %s: %s", hashed, beforeKey(err, fleet.Store.Key(id.Limiter, "")))
 				default:
 					h.Moved++
 				}

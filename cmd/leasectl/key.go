@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
 	"github.com/tokenlease/tokenlease/lease"
 )
 
@@ -18,17 +19,17 @@ const fromStdin = "-"
 const maxCredentialLength = http.DefaultMaxHeaderBytes
 
 // bucketOf reads the LIMITER and KEY that args begin with.
-func (a *app) bucketOf(args []string) (bucketID, error) {
+func (a *app) bucketOf(args []string) (admin.ID, error) {
 	name, err := unquote(args[0])
 	if err != nil {
-		return bucketID{}, err
+		return admin.ID{}, err
 	}
 	if args[1] == fromStdin {
 		key, err := credentialKey(a.stdin)
-		return bucketID{name, key}, err
+		return admin.ID{Limiter: name, Key: key}, err
 	}
 	key, err := unquote(args[1])
-	return bucketID{name, key}, err
+	return admin.ID{Limiter: name, Key: key}, err
 }
 
 // credentialKey reads one credential, and returns the key that the adapters give it.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tokenlease/tokenlease/redisstore"
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
 )
 
 // Redis has no register of limiters, only their buckets. A misspelt name looks
@@ -25,26 +25,16 @@ func unknownLimiter(name string) error {
 }
 
 // requireLimiter fails unless Redis holds a bucket of id's limiter, or the user insists.
-func (a *app) requireLimiter(ctx context.Context, store *redisstore.Store, id bucketID) error {
+func (a *app) requireLimiter(ctx context.Context, fleet *admin.Admin, id admin.ID) error {
 	if a.force {
 		return nil
 	}
-	// The bucket to be changed is often there, which saves the scan.
-	if b, err := store.Inspect(ctx, id.limiter, id.key); err != nil || b.Stored {
+	known, err := fleet.KnowsLimiter(ctx, id)
+	switch {
+	case errors.Is(err, admin.ErrScan):
+		return fmt.Errorf("in a check which --force skips: %w", err)
+	case err != nil || known:
 		return err
 	}
-	found := errors.New("found")
-	err := store.Scan(ctx, func(name, _ string) error {
-		if name == id.limiter {
-			return found
-		}
-		return nil
-	})
-	switch {
-	case errors.Is(err, found):
-		return nil
-	case err != nil:
-		return fmt.Errorf("looking for the limiter, which --force skips: %w", err)
-	}
-	return unknownLimiter(id.limiter)
+	return unknownLimiter(id.Limiter)
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func TestAMisspeltLimiterIsRefusedUnlessForced(t *testing.T) {
-	for _, command := range []string{"override %s k 1/h", "pause %s k 1h", "clear %s k", "reset %s k", "hash-keys %s"} {
+	for _, command := range []string{"override %s k 1/h", "pause %s k 1h", "clear %s k", "reset %s k", "grant %s k 5", "hash-keys %s"} {
 		s := redistest.Real(t)
 		sh, rdb := at(s), s.Client(t)
 		admitted(t, quotaOf10(t, rdb, "api"), "other", 1)

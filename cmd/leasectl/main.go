@@ -15,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
 
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
 	"github.com/tokenlease/tokenlease/internal/redistarget"
 	"github.com/tokenlease/tokenlease/redisstore"
 )
@@ -59,7 +60,7 @@ A KEY of - reads a credential from standard input, and stands for its hash.`,
 	a.target.AddFlags(flags)
 	flags.StringVar(&a.prefix, "prefix", redisstore.DefaultPrefix, "the prefix of the fleet's Redis keys")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
-	root.AddCommand(a.listCommand(), a.topCommand(), a.inspectCommand(),
+	root.AddCommand(a.listCommand(), a.topCommand(), a.overridesCommand(), a.grantCommand(), a.inspectCommand(),
 		a.overrideCommand(), a.clearCommand(), a.pauseCommand(), a.resetCommand(), a.hashKeysCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
@@ -77,14 +78,19 @@ func (a *app) complain(err error) {
 	fmt.Fprintln(a.stderr, "leasectl:", escapeUnprintable(a.target.Redact(err.Error())))
 }
 
-// withStore connects for the duration of use.
-func (a *app) withStore(ctx context.Context, use func(*redisstore.Store) error) error {
+// withAdmin connects for the duration of use.
+func (a *app) withAdmin(ctx context.Context, use func(*admin.Admin) error) error {
 	rdb, err := a.target.Connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer rdb.Close()
-	return use(redisstore.New(rdb, redisstore.WithPrefix(a.prefix)))
+	return use(&admin.Admin{
+		Store: redisstore.New(rdb, redisstore.WithPrefix(a.prefix)), Timeout: a.target.Timeout, Audit: a.logger(),
+		Skipped: func(id admin.ID, cause error) {
+			a.complain(fmt.Errorf("skipped %s %s: %w", quote(id.Limiter), quote(id.Key), cause))
+		},
+	})
 }
 
 // takes is cobra.RangeArgs with an error that shows what is expected.

@@ -120,7 +120,7 @@ func TestChangesReachTheFleet(t *testing.T) {
 
 func TestEachChangeIsAuditedOnce(t *testing.T) {
 	sh := at(redistest.Mini(t))
-	for _, args := range [][]string{{"override", "1/s"}, {"pause", "1s"}, {"clear"}, {"reset"}} {
+	for _, args := range [][]string{{"override", "1/s"}, {"pause", "1s"}, {"clear"}, {"reset"}, {"grant", "5"}} {
 		status, _, log := sh.run(t, append([]string{args[0], "api", "alice", "--force"}, args[1:]...)...)
 		assert.Zero(t, status)
 		assert.Equal(t, 1, strings.Count(log, "\n"), log)
@@ -249,6 +249,8 @@ func TestBadArgumentsChangeNothing(t *testing.T) {
 		"pause api k 10":                        "positive duration",
 		"pause api k 0s":                        "positive duration",
 		`reset api "k`:                          "string literal",
+		"grant api k 0 --force":                 "positive whole number",
+		"grant api k 1.5 --force":               "positive whole number",
 		"top -n 0":                              "--count",
 		"list --timeout 0":                      "--timeout",
 		"list --tls-ca ca.pem":                  "rediss://",

@@ -9,15 +9,9 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
 	"github.com/tokenlease/tokenlease/lease"
 )
-
-// A bucketID is a key of one limiter.
-type bucketID struct{ limiter, key string }
-
-func (id bucketID) compare(other bucketID) int {
-	return cmp.Or(cmp.Compare(id.limiter, other.limiter), cmp.Compare(id.key, other.key))
-}
 
 // A report is a bucket as leasectl prints it. Its JSON is an interface for scripts.
 type report struct {
@@ -28,6 +22,9 @@ type report struct {
 	Stored     bool          `json:"stored"`
 	Limit      *limitReport  `json:"limit"`
 	Level      *float64      `json:"level"` // nil without a finite limit
+	Granted    float64       `json:"granted,omitempty"`
+	Reset      seconds       `json:"reset_seconds,omitempty"`
+	Pressure   string        `json:"pressure,omitempty"`
 	Demand     float64       `json:"demand"`
 	Overridden bool          `json:"overridden"`
 	Override   seconds       `json:"override_seconds,omitempty"` // 0: until cleared
@@ -63,13 +60,15 @@ func (s seconds) String() string {
 	return d.Round(time.Millisecond).String()
 }
 
-func newReport(id bucketID, b lease.Bucket) report {
+func newReport(e admin.Entry) report {
+	id, b := e.ID, e.Bucket
 	r := report{
-		Limiter: id.limiter, Key: id.key, Stored: b.Stored,
+		Limiter: id.Limiter, Key: id.Key, Stored: b.Stored,
 		Overridden: b.Overridden, Paused: seconds(b.PausedFor.Seconds()), Leases: []leaseReport{},
+		Granted: b.Granted, Reset: seconds(b.ResetIn.Seconds()), Pressure: e.Pressure().String(), Demand: e.Demand(),
 	}
-	if !utf8.ValidString(id.key) {
-		r.QuotedKey = quote(id.key)
+	if !utf8.ValidString(id.Key) {
+		r.QuotedKey = quote(id.Key)
 	}
 	// Redis learns a limit from the nodes. Until one has called, it holds the zero Limit.
 	if b.Overridden || b.Limit != (lease.Limit{}) {
@@ -82,20 +81,9 @@ func newReport(id bucketID, b lease.Bucket) report {
 		r.Override = seconds(b.OverrideFor.Seconds())
 	}
 	for _, l := range b.Leases {
-		r.Demand += l.Demand
 		r.Leases = append(r.Leases, leaseReport{l.ID, l.Cap, l.Rate, l.Demand, seconds(l.ExpiresIn.Seconds())})
 	}
 	return r
-}
-
-func (r report) id() bucketID { return bucketID{r.Limiter, r.Key} }
-
-// drained is the share of the burst that is not in Redis.
-func (r report) drained() float64 {
-	if r.Level == nil || r.Limit.Burst == 0 {
-		return 0
-	}
-	return 1 - *r.Level/float64(r.Limit.Burst)
 }
 
 func (r report) limit() string {
@@ -112,9 +100,12 @@ func (r report) level() string {
 	return number(*r.Level)
 }
 
-// state names what an operator has done to the bucket.
+// state names the pressure on the bucket, and what an operator has done to it.
 func (r report) state() string {
 	var states []string
+	if r.Pressure != "" {
+		states = append(states, r.Pressure)
+	}
 	if r.Overridden && r.Override > 0 {
 		states = append(states, "overridden for "+r.Override.String())
 	} else if r.Overridden {
@@ -124,6 +115,9 @@ func (r report) state() string {
 		states = append(states, "paused until cleared")
 	} else if r.Paused > 0 {
 		states = append(states, "paused for "+r.Paused.String())
+	}
+	if r.Granted > 0 {
+		states = append(states, number(r.Granted)+" granted")
 	}
 	return cmp.Or(strings.Join(states, ", "), "normal")
 }
@@ -138,6 +132,9 @@ func (r report) table(w io.Writer) {
 	row(w, "state", r.state())
 	row(w, "limit", r.limit())
 	row(w, "level", r.level())
+	if r.Reset > 0 {
+		row(w, "resets in", r.Reset.String())
+	}
 	if len(r.Leases) == 0 {
 		row(w, "leases", "none")
 		return

@@ -128,3 +128,13 @@ func TestAResetEndsAGrant(t *testing.T) {
 		require.ErrorContains(w, l.Grant(ctx, key, 0), "invalid grant")
 	})
 }
+
+func TestAGrantComesOnTopOfAStandingLease(t *testing.T) {
+	inWorld(t, func(w *world) {
+		nodes := w.busyFleet(2, lease.PerMinute(60))
+		require.NoError(w, nodes[0].Grant(w.Context(), key, 25))
+		start := w.elapsed()
+		admitted := w.take(nodes[0], key, 40) + w.take(nodes[1], key, 80)
+		between(w, 85, admitted, 85+int((w.elapsed()-start)/time.Second))
+	})
+}

@@ -115,3 +115,26 @@ func TestChecksThatTheNodeDecidesAllocateNothing(t *testing.T) {
 		assert.Equal(w, []int{101, before}, []int{admitted, after})
 	})
 }
+
+func TestChecksThatStandingSharesDecideAllocateNothing(t *testing.T) {
+	if poolsAreLossy {
+		t.Skip("under the race detector, sync.Pool drops what it is given at random")
+	}
+	inWorld(t, func(w *world) {
+		checks, results, ctx := make([]lease.Check, 3), make([]lease.Decision, 3), w.Context()
+		for i := range checks {
+			checks[i].Limiter = w.named(strconv.Itoa(i), lease.PerHour(100_000), lease.WithStandingLease())
+		}
+		for user := range 1000 { // Such traffic makes the node take its shares.
+			for i := range checks {
+				checks[i].Key = strconv.Itoa(user)
+			}
+			w.allowAll(checks...)
+			time.Sleep(ms)
+		}
+		before, _ := w.counts()
+		assert.Zero(w, testing.AllocsPerRun(100, func() { _, _ = lease.AllowAllInto(ctx, results, checks...) }))
+		after, _ := w.counts()
+		assert.Equal(w, []int{100_000 - 102, before}, []int{results[2].Remaining, after})
+	})
+}

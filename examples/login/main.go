@@ -1,5 +1,5 @@
-// Command login is a small service whose one endpoint is limited per client,
-// across all of its copies. README.md walks through it.
+// Command login is a small service that limits each client and locks an account after
+// five wrong passwords, across all of its copies. README.md walks through it.
 package main
 
 import (
@@ -20,6 +20,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tokenlease/tokenlease/examples/recipes"
 	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/lease/leasehttp"
 	"github.com/tokenlease/tokenlease/lease/leaseprom"
@@ -66,29 +67,36 @@ func run(listen, redisURL, embedded string) error {
 	rdb := redis.NewClient(options)
 	defer rdb.Close()
 
-	lim, err := lease.New(redisstore.New(rdb), "login", lease.PerSecond(10).WithBurst(100))
+	store := redisstore.New(rdb)
+	lim, err := lease.New(store, "login", lease.PerSecond(10).WithBurst(100))
 	if err != nil {
 		return err
 	}
-	// The order matters: requests finish, then the limiter gives its unspent
+	// The order matters: requests finish, then the limiters give their unspent
 	// tokens back, and only then does the Redis client close.
-	err = serve(ctx, listen, routes(lim))
+	err = recipes.LoginGuard(store, verify, http.HandlerFunc(welcome), func(guard http.Handler) error {
+		return serve(ctx, listen, routes(lim, guard))
+	})
 	return errors.Join(err, lim.Close())
 }
 
-func routes(lim *lease.Limiter) http.Handler {
+func routes(lim *lease.Limiter, guard http.Handler) http.Handler {
 	limited := leasehttp.Middleware(leasehttp.ByHeader(lim, "X-Client-ID"))
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(leaseprom.NewCollector(lim))
 
 	mux := http.NewServeMux()
-	mux.Handle("POST /api/v1/login", limited(http.HandlerFunc(login)))
+	mux.Handle("POST /api/v1/login", limited(http.HandlerFunc(welcome)))
+	mux.Handle("POST /api/v1/session", guard)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	return mux
 }
 
-// login is where a real service would check credentials.
-func login(w http.ResponseWriter, _ *http.Request) {
+// verify is where a real service would compare the password with the account's hash.
+func verify(_, password string) bool { return password == "sesame" }
+
+// welcome is where it would start a session.
+func welcome(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	fmt.Fprintln(w, `{"status":"ok"}`)
 }

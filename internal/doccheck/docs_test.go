@@ -16,6 +16,12 @@ import (
 // root is the top of the repository.
 const root = "../.."
 
+var (
+	// goSnippet leaves out those marked "go external", which need modules that go.mod does not have.
+	goSnippet   = regexp.MustCompile("(?s)```go\n(.*?)```")
+	recipesPage = filepath.Join(root, "docs", "recipes.md")
+)
+
 // readAll returns the text of every file whose name matches.
 func readAll(t *testing.T, pattern string) map[string]string {
 	texts := map[string]string{}
@@ -40,7 +46,10 @@ func TestEverySnippetStandsInAnExampleThatCompiles(t *testing.T) {
 	}
 	snippets := 0
 	for page, text := range readAll(t, "*.md") {
-		for _, snippet := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(text, -1) {
+		if page == recipesPage {
+			continue
+		}
+		for _, snippet := range goSnippet.FindAllStringSubmatch(text, -1) {
 			snippets++
 			for line := range strings.Lines(snippet[1]) {
 				assert.True(t, compiled[strings.TrimSpace(line)], "%s: %s", page, line)
@@ -48,6 +57,25 @@ func TestEverySnippetStandsInAnExampleThatCompiles(t *testing.T) {
 		}
 	}
 	assert.Positive(t, snippets)
+}
+
+func TestTheRecipesPageShowsEachRecipeWhole(t *testing.T) {
+	var shown, written []string
+	for _, snippet := range goSnippet.FindAllStringSubmatch(readAll(t, "recipes.md")[recipesPage], -1) {
+		shown = append(shown, snippet[1])
+	}
+	files, err := filepath.Glob(filepath.Join(root, "examples", "recipes", "*.go"))
+	require.NoError(t, err)
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		require.NoError(t, err)
+		// A recipe is all that follows its file's imports.
+		if _, recipe, ok := strings.Cut(string(text), "\n)\n\n"); ok && !strings.HasSuffix(file, "_test.go") {
+			written = append(written, recipe)
+		}
+	}
+	require.NotEmpty(t, written)
+	assert.ElementsMatch(t, written, shown)
 }
 
 func TestEveryLinkLeadsToAFile(t *testing.T) {

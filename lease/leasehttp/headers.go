@@ -28,6 +28,7 @@ const maxEntries = 16
 // SetHeaders writes the headers that [Middleware] does, for a server that calls
 // [lease.AllowAllInto] itself and got d and results with no error: RateLimit and
 // RateLimit-Policy with an entry for each limit, and Retry-After on a refusal.
+// With no checks it writes only Retry-After.
 func SetHeaders(h http.Header, d lease.Decision, checks []lease.Check, results []lease.Decision) {
 	addQuotas(h, d.Name, checks, results)
 	if !d.Allowed {

@@ -22,13 +22,28 @@ const subscriberBits = 64
 // that stands further left is the client's own word. No other header is read: a
 // proxy passes on unchecked the ones that it does not write.
 func ClientIP(r *http.Request, trustedProxies ...netip.Prefix) string {
-	peer, ok := parseAddr(r.RemoteAddr)
+	return AddrKey(ClientAddr(r.RemoteAddr, r.Header["X-Forwarded-For"], trustedProxies...))
+}
+
+// ClientAddr returns the whole address of the client that [ClientIP] finds, given the
+// peer's address and the values of X-Forwarded-For. It returns the zero Addr if peer is
+// not an IP address, with or without a port.
+func ClientAddr(peer string, forwardedFor []string, trustedProxies ...netip.Prefix) netip.Addr {
+	hop, ok := parseAddr(peer)
 	if !ok {
+		return netip.Addr{}
+	}
+	return behindProxies(hop, forwardedFor, trustedProxies)
+}
+
+// AddrKey returns the key that [ClientIP] gives to an address from [ClientAddr].
+func AddrKey(client netip.Addr) string {
+	if !client.IsValid() {
 		return ""
 	}
 	// The IPv4 address is taken out only after the proxies are matched, or a
 	// client could pass for a proxy by putting the proxy's address into its own.
-	client := unwrapIPv4(behindProxies(peer, r.Header["X-Forwarded-For"], trustedProxies))
+	client = unwrapIPv4(client)
 	if client.Is4() || localNAT64.Contains(client) {
 		return client.String()
 	}

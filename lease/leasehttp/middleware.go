@@ -83,7 +83,7 @@ func (m *middleware) admit(w http.ResponseWriter, r *http.Request) bool {
 	results := slices.Grow(few[:0], len(checks))[:len(checks)]
 	d, err := lease.AllowAllInto(r.Context(), results, checks...)
 	if err != nil {
-		m.respond(w, r, Rejection{Status: statusOf(err, http.StatusInternalServerError), Decision: d, Err: err})
+		m.respond(w, r, Rejection{Status: StatusOf(err), Decision: d, Err: err})
 		return false
 	}
 	if !m.hideQuota {
@@ -95,6 +95,9 @@ func (m *middleware) admit(w http.ResponseWriter, r *http.Request) bool {
 	}
 	return d.Allowed
 }
+
+// StatusOf returns the status with which [Middleware] answers an error of [lease.AllowAll].
+func StatusOf(err error) int { return statusOf(err, http.StatusInternalServerError) }
 
 func statusOf(err error, otherwise int) int {
 	switch {

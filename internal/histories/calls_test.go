@@ -123,6 +123,7 @@ func (f *fleet) do(c *call) *call {
 	ctx, cancel := c.context()
 	defer cancel()
 	c.start = f.now()
+	f.lastCall.Store(int64(c.start))
 	c.Decision, c.err = c.invoke(ctx)
 
 	f.ledger.mu.Lock()

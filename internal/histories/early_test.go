@@ -18,7 +18,7 @@ func TestNeverEarlyWithinTheSlack(t *testing.T) {
 			limit := h.anyLimit()
 			whole := fullBucket(limit)
 			if promised := (lease.Limit{Rate: 0.9 * limit.Rate, Burst: int(whole.burst - whole.slack())}); promised.Burst > 0 {
-				hug(h, limit, promised, h.oneIn(3))
+				newFleet(h, limit, roomy).hug(promised, h.oneIn(3))
 				return
 			}
 		}
@@ -28,14 +28,14 @@ func TestNeverEarlyWithinTheSlack(t *testing.T) {
 func TestNeverEarlyWithinHalfOfASmallLimit(t *testing.T) {
 	explore(t, func(h *history) {
 		limit := pick(h.dice, h.anyLimit(), per(spread(h.dice, 30, 2000), time.Second)).WithBurst(h.aSmallBurst())
-		hug(h, limit, lease.Limit{Rate: limit.Rate / 2, Burst: limit.Burst / 2}, false)
+		newFleet(h, limit, roomy).hug(lease.Limit{Rate: limit.Rate / 2, Burst: limit.Burst / 2}, false)
 	}, admitted, leased, neverLeased, lungeBesideLeases)
 }
 
 func TestAFreshKeyAdmitsAllOfASmallBurst(t *testing.T) {
 	explore(t, func(h *history) {
 		limit := h.anyLimit().WithBurst(h.aSmallBurst() - h.IntN(2))
-		hug(h, limit, lease.Limit{Burst: limit.Burst}, h.oneIn(3))
+		newFleet(h, limit, roomy).hug(lease.Limit{Burst: limit.Burst}, h.oneIn(3))
 	}, admitted)
 }
 
@@ -46,8 +46,8 @@ func (d dice) aSmallBurst() int {
 // hug plays a client that stays just within a promised bucket, and fails if it is
 // refused. It warms leases on some nodes, and now and then lunges for all that it
 // is promised on another. With overlap it does not wait for its answers.
-func hug(h *history, limit, promised lease.Limit, overlap bool) {
-	f := newFleet(h, limit, roomy)
+func (f *fleet) hug(promised lease.Limit, overlap bool) {
+	h, limit := f.history, f.limit
 	defer f.stop()
 	h.describe("promised %v, overlap %t", promised, overlap)
 	verbs, own := f.mix(allowAll), fullBucket(promised)

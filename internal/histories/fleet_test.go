@@ -41,6 +41,9 @@ type fleet struct {
 	maxKeys int
 	// options are given to every main limiter.
 	options []lease.Option
+	// With standing, other users keep the nodes busy until a while after lastCall.
+	standing bool
+	lastCall atomic.Int64
 
 	// nodes has the process that now runs in each slot, and gone those before them.
 	nodes, gone []*node
@@ -57,9 +60,16 @@ type node struct {
 	// crashed is also set by a Close that could not give everything back.
 	crashed   bool
 	stoppedAt time.Duration
+	stopped   chan struct{}
 }
 
 func newFleet(h *history, limit, secondLimit lease.Limit, options ...lease.Option) *fleet {
+	f := newEmptyFleet(h, limit, secondLimit, options...)
+	f.start(spread(h.dice, 1, pick(h.dice, 8, 50)))
+	return f
+}
+
+func newEmptyFleet(h *history, limit, secondLimit lease.Limit, options ...lease.Option) *fleet {
 	f := &fleet{
 		network: &network{history: h, store: leasetest.NewStore(), roundTrip: spread(h.dice, 200*time.Microsecond, 5*time.Millisecond)},
 		limit:   limit, secondLimit: secondLimit, byFunc: h.oneIn(4), options: options,
@@ -68,16 +78,19 @@ func newFleet(h *history, limit, secondLimit lease.Limit, options ...lease.Optio
 	if h.oneIn(6) {
 		f.maxKeys = spread(h.dice, 1, 4)
 	}
-	for slot := range spread(h.dice, 1, pick(h.dice, 8, 50)) {
-		f.nodes = append(f.nodes, f.boot(slot, limit))
-	}
-	h.describe("limit %v, second limit %v, %d nodes, round trip %v, by function %t, max keys %d",
-		limit, secondLimit, len(f.nodes), f.roundTrip, f.byFunc, f.maxKeys)
 	return f
 }
 
+func (f *fleet) start(nodes int) {
+	for slot := range nodes {
+		f.nodes = append(f.nodes, f.boot(slot, f.limit))
+	}
+	f.describe("limit %v, second limit %v, %d nodes, round trip %v, by function %t, max keys %d",
+		f.limit, f.secondLimit, len(f.nodes), f.roundTrip, f.byFunc, f.maxKeys)
+}
+
 func (f *fleet) boot(slot int, limit lease.Limit) *node {
-	n := &node{link: &link{net: f.network, slot: slot, dice: newDice(f.Uint64())}}
+	n := &node{link: &link{net: f.network, slot: slot, dice: newDice(f.Uint64())}, stopped: make(chan struct{})}
 	n.limit.Store(&limit)
 	silent := lease.WithLogger(slog.New(slog.DiscardHandler))
 	options := append([]lease.Option{silent}, f.options...)
@@ -92,6 +105,9 @@ func (f *fleet) boot(slot int, limit lease.Limit) *node {
 	f.must("New", err)
 	n.second, err = lease.New(n.link, secondName, f.secondLimit, silent)
 	f.must("New", err)
+	if f.standing {
+		f.inFlight.Go(func() { f.visit(n) })
+	}
 	return n
 }
 
@@ -127,6 +143,7 @@ func (f *fleet) restart(n *node) {
 
 func (f *fleet) close(n *node) {
 	n.stoppedAt = f.now()
+	close(n.stopped)
 	err := n.main.Close()
 	f.logf("slot %d closed: %v", n.slot, err)
 	if since := n.stoppedAt - quiet; !n.crashed && !slices.ContainsFunc(f.troubles, func(t trouble) bool { return t.over() > since }) {

@@ -12,29 +12,32 @@ const nearTheLimit state = "window within a hundredth of the limit"
 
 func TestNeverOver(t *testing.T) {
 	explore(t, func(h *history) {
-		o := newOperator(newFleet(h, h.anyLimit(), pick(h.dice, roomy, h.anyLimit())))
-		defer o.stop()
-		changes := h.oneIn(2)
-		o.storm(func(busy *node) {
-			switch {
-			case h.oneIn(3):
-				o.stampede()
-			case changes && !h.oneIn(6):
-				o.meddle(busy)
-			case h.oneIn(2):
-				o.crash(busy)
-			}
-		})
-		o.checkWindows()
+		neverOver(newOperator(newFleet(h, h.anyLimit(), pick(h.dice, roomy, h.anyLimit()))))
 	}, append(stormStates, waited, crashed, nearTheLimit)...)
 }
 
-// stampede asks every node that holds a lease, and one more, for all that it will
+func neverOver(o *operator) {
+	defer o.stop()
+	changes := o.oneIn(2)
+	o.storm(func(busy *node) {
+		switch {
+		case o.oneIn(3):
+			o.stampede()
+		case changes && !o.oneIn(6):
+			o.meddle(busy)
+		case o.oneIn(2):
+			o.crash(busy)
+		}
+	})
+	o.checkWindows()
+}
+
+// stampede asks every node that holds a lease or a share, and one more, for all that it will
 // give. Only a fleet that is emptied shows how much it held.
 func (f *fleet) stampede() {
 	another := f.anyNode()
 	for _, on := range f.nodes {
-		if on != another && on.main.Stats().Leases == 0 {
+		if on != another && !f.standing && on.main.Stats().Leases == 0 {
 			continue
 		}
 		f.running.Go(func() {

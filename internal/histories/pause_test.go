@@ -21,37 +21,39 @@ type block struct {
 }
 
 func TestPauseAndBlockedHold(t *testing.T) {
-	explore(t, func(h *history) {
-		f := newFleet(h, h.anyLimit(), roomy)
-		defer f.stop()
-		var blocks []block
-		f.storm(func(busy *node) {
-			ctx, d := context.Background(), spread(h.dice, ttl/10, 4*ttl)
-			b := block{node: pick(h.dice, busy, f.anyNode()), asked: h.now()}
-			var err error
-			switch h.IntN(5) {
-			case 0:
-				_ = b.node.main.ClearOverride(ctx, key)
-				return
-			case 1, 2:
-				err = b.node.main.Pause(ctx, key, d)
-			default:
-				err = b.node.main.Override(ctx, key, lease.Blocked, d)
-			}
-			h.logf("slot %d has blocked the key: error %v", b.node.slot, err)
-			if b.returned = h.now(); err == nil {
-				blocks = append(blocks, b)
-			}
-		})
-		for _, s := range slices.Concat(f.spansOf(lease.OpPause), f.spansOf(lease.OpOverride)) {
-			f.checkHeld(s.from+ttl, s.to, nil, heldElsewhere)
-			for _, b := range blocks {
-				if b.asked <= s.from && s.from <= b.returned {
-					f.checkHeld(b.returned, s.to, b.node, heldHere)
-				}
+	explore(t, func(h *history) { blocksHold(newFleet(h, h.anyLimit(), roomy)) }, append(stormStates, waited, heldHere, heldElsewhere)...)
+}
+
+func blocksHold(f *fleet) {
+	h := f.history
+	defer f.stop()
+	var blocks []block
+	f.storm(func(busy *node) {
+		ctx, d := context.Background(), spread(h.dice, ttl/10, 4*ttl)
+		b := block{node: pick(h.dice, busy, f.anyNode()), asked: h.now()}
+		var err error
+		switch h.IntN(5) {
+		case 0:
+			_ = b.node.main.ClearOverride(ctx, key)
+			return
+		case 1, 2:
+			err = b.node.main.Pause(ctx, key, d)
+		default:
+			err = b.node.main.Override(ctx, key, lease.Blocked, d)
+		}
+		h.logf("slot %d has blocked the key: error %v", b.node.slot, err)
+		if b.returned = h.now(); err == nil {
+			blocks = append(blocks, b)
+		}
+	})
+	for _, s := range slices.Concat(f.spansOf(lease.OpPause), f.spansOf(lease.OpOverride)) {
+		f.checkHeld(s.from+ttl, s.to, nil, heldElsewhere)
+		for _, b := range blocks {
+			if b.asked <= s.from && s.from <= b.returned {
+				f.checkHeld(b.returned, s.to, b.node, heldHere)
 			}
 		}
-	}, append(stormStates, waited, heldHere, heldElsewhere)...)
+	}
 }
 
 // checkHeld checks that a node, or with nil the fleet, admitted nothing between two times.

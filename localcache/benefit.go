@@ -49,11 +49,9 @@ func (b *benefit) reviewDue(now Time) bool { return now >= b.reviewAt }
 // for as long as it has calls for one.
 func (b *benefit) review(now Time, admitted uint64, hasShare bool, t *timing) {
 	heartbeats := float64(t.shareReview) / float64(t.heartbeat)
-	if b.hadShare && hasShare {
-		b.wanted = b.wanted && float64(admitted-b.admitted) >= stayFactor*heartbeats
-	} else {
-		b.wanted = b.wanted && now-b.since < t.shareReview
-	}
+	pays := float64(admitted-b.admitted) >= stayFactor*heartbeats
+	waits := (!b.hadShare || !hasShare) && now-b.since < t.shareReview
+	b.wanted = b.wanted && (pays || waits)
 	if !b.wanted {
 		b.joinFrom = now + t.shareReview
 	}

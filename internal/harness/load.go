@@ -1,9 +1,11 @@
 package harness
 
 import (
+	"context"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -84,4 +86,23 @@ func AwaitLeased(nodes []*Node, keys ...string) {
 			})
 		}
 	}
+}
+
+var visitors atomic.Int64
+
+// Visit makes a call for a key that nobody has used, and leaves it out of the ledger.
+func (n *Node) Visit() {
+	_, _ = n.Allow(context.Background(), "visitor:"+strconv.FormatInt(visitors.Add(1), 10))
+}
+
+// AwaitShares sends new users to the nodes until each admits one from its share of the standing lease.
+func AwaitShares(nodes []*Node) {
+	AtOnce(nodes, func(n *Node) {
+		before := n.Stats().Standing.Admitted
+		Eventually(n.Fleet.t, "the node has a share", func() bool {
+			n.Visit()
+			time.Sleep(20 * time.Millisecond)
+			return n.Stats().Standing.Admitted > before
+		})
+	})
 }

@@ -73,7 +73,8 @@ func inVirtualTime(t *testing.T, test func(s site)) {
 		test(site{
 			T: t, key: "user:42", start: time.Now(), virtual: true,
 			addr: "127.0.0.1:0", // This is never dialled. A host name would be resolved outside the bubble.
-			dial: func(context.Context, string, string) (net.Conn, error) { return server.Dial() },
+			// The network buffers what is written, as a pipeline needs.
+			dial: faultnet.New(func(context.Context, string, string) (net.Conn, error) { return server.Dial() }).Dial,
 		})
 	})
 }

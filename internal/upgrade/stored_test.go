@@ -1,6 +1,7 @@
 package upgrade_test
 
 import (
+	"strconv"
 	"testing"
 	"time"
 
@@ -183,5 +184,20 @@ func TestAReleasedLargerLimitStandsForItsTTL(t *testing.T) {
 			s.spent(quota(100), time.Hour, 1)
 		}
 		assert.Equal(s, 700-contests, s.newNode(quota(100), lease.WithLeaseTTL(time.Hour)).takeAll())
+	})
+}
+
+func TestAReleasedOverrideBindsTheStandingLease(t *testing.T) {
+	everywhere(t, map[string]bool{"override": true}, func(s site, _ bool) {
+		limit := lease.PerMinute(100)
+		s.releasedNode(limit, time.Second).override(lease.Blocked, 30*24*time.Hour)
+		n := s.newNode(limit, lease.WithStandingLease(), lease.WithLeaseTTL(8*time.Second))
+		for visitor := 0; n.limiter.Stats().Standing.Admitted == 0; visitor++ {
+			_, err := n.limiter.Allow(s.Context(), strconv.Itoa(visitor))
+			require.NoError(s, err)
+			require.Less(s, visitor, 5000, "the node gets no share")
+			time.Sleep(10 * time.Millisecond)
+		}
+		assert.False(s, n.allow())
 	})
 }

@@ -6,7 +6,7 @@
 local HEAD = {
   'id', 'last', 'members', 'departed', 'claimed', 'places', 'placesAt', 'scanAt', 'sweptAt', 'bytes', 'allUntil', 'surveyor', 'surveyed',
 }
-local MEMBER = { 'seq', 'share', 'heard', 'expiry', 'goneUntil', 'fullAt' }
+local MEMBER = { 'seq', 'share', 'heard', 'told', 'expiry', 'goneUntil', 'fullAt' }
 local RECALL = { 'ends', 'id', 'news', 'cap', 'rate', 'used', 'usedAt', 'fullAt', 'heldUntil', 'heldAt' }
 
 local function parseRecord(names, text)

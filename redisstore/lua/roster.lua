@@ -63,10 +63,10 @@ local function departedMembers(roster)
   return members
 end
 
--- Says that the node is live, and has missed no news.
+-- Says that the node is live, and has missed no news. After a failover it may have heard some that the roster has lost.
 local function inStep(roster, member, request)
   local heard = request.heard or 0
-  return member and isLive(member) and request.roster == roster.id and heard >= member.heard and heard <= roster.last
+  return member and isLive(member) and request.roster == roster.id and heard >= member.heard and heard <= member.told
 end
 
 local function takeAcks(roster, member, request)
@@ -133,6 +133,7 @@ local function renewMember(roster, member, request, joined)
   local survey, fair = assignSurvey(roster, request), resizeShare(roster, member, request)
   local news, last = nil, member.heard
   if joined then news = sweep(roster) else news, last = newsAfter(roster, member.heard) end
+  member.told = last
   return format('"roster":%s,"share":%s,"fair":%s,"last":%s,"allFor":%s,"complete":%s,"more":%s,"survey":%s,"news":[%s]',
     digits(roster.id), digits(member.share), digits(fair), digits(last), digits(max(0, roster.allUntil - clock)),
     tostring(joined), tostring(last < roster.last), tostring(survey), table.concat(news, ','))

@@ -9,7 +9,9 @@ import (
 )
 
 func ExampleWithReset() {
-	plan := must(lease.New(leasetest.NewStore(), "plan", lease.Quota(50_000), lease.WithReset(lease.Monthly, time.UTC)))
+	store := leasetest.NewStore()
+	plan, err := lease.New(store, "plan", lease.Quota(50_000), lease.WithReset(lease.Monthly, time.UTC))
+	check(err)
 	defer plan.Close()
 
 	d, err := plan.AllowN(ctx, "acme", 1200)

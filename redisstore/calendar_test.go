@@ -9,6 +9,7 @@ import (
 
 	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/internal/redistest"
+	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/redisstore"
 )
 
@@ -54,4 +55,37 @@ func TestARealServerFillsALeasedQuotaAtTheReset(t *testing.T) {
 	assert.Less(t, first.Lease.Life, first.Reset.In)
 	time.Sleep(first.Reset.In)
 	assert.Equal(t, 100, b.sync(request{Calendar: calendar, Take: []int{100, 1}}).Spent)
+}
+
+func TestAReportFromBeforeAResetChangesNothingAfterIt(t *testing.T) {
+	calendar := &protocol.Calendar{Zone: time.UTC}
+	for name, late := range map[string]func(first request, last reply) request{
+		"a lost reply": func(first request, _ reply) request { return taking(again(first)) },
+		"a charge": func(_ request, last reply) request {
+			return request{Report: report{Owed: 9, OwedUntil: last.Reset.At}}
+		},
+		"a refund": func(_ request, last reply) request {
+			return request{Report: report{Owed: -9, OwedUntil: last.Reset.At}}
+		},
+		"unused tokens": func(first request, last reply) request {
+			return request{Node: first.Node, Seq: 2, Report: report{At: last.Now, Unused: 9, UnusedAt: last.Now}}
+		},
+		"a lease given back": func(_ request, last reply) request { return after(last, from(1, 2), 0, 0, 15) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			b, _ := virtualBucket(t, quota)
+			b.pass(b.sync(request{Calendar: calendar}).Reset.In - time.Second)
+			b.apply(lease.Change{Op: lease.OpOverride, Limit: lease.Quota(100), For: lease.Never}) // keeps the key and its receipts
+			first := taking(ask(1, 1, 20, 0), 30)
+			first.Calendar = calendar
+			last := b.sync(first)
+			require.Positive(t, last.Lease.Granted)
+
+			b.pass(time.Second)
+			b.sync(request{Calendar: calendar, Take: []int{60}})
+			r := late(first, last)
+			r.Calendar, r.Wish = calendar, protocol.Wish{}
+			assert.EqualValues(t, 40, b.sync(r).Level)
+		})
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -49,23 +50,20 @@ func (s *Store) InspectAll(ctx context.Context, name string, visit func(Found) e
 // inspectPage reads some keys of one server. Nearly all are cold, and GET with decodeCold
 // costs Redis a small part of what the script does. The script reads the others.
 func (s *Store) inspectPage(ctx context.Context, server redis.Cmdable, keys []string) ([]Found, error) {
-	page, values := make([]Found, 0, len(keys)), make([]*redis.StringCmd, 0, len(keys))
-	pipe := server.Pipeline()
+	page, bucketKeys := make([]Found, 0, len(keys)), make([]string, 0, len(keys))
 	for _, redisKey := range keys {
 		if name, key, ok := s.parseKey(redisKey); ok {
-			page, values = append(page, Found{Name: name, Key: key}), append(values, pipe.Get(ctx, redisKey))
+			page, bucketKeys = append(page, Found{Name: name, Key: key}), append(bucketKeys, redisKey)
 		}
 	}
-	clock := pipe.Time(ctx)
-	_, _ = pipe.Exec(ctx) // a GET that failed is left to the script, and a lost connection fails TIME too
-	now, err := clock.Result()
+	values, now, err := s.getAll(ctx, server, bucketKeys)
 	if err != nil {
 		return nil, err
 	}
 	var others []*Found
 	for i := range page {
 		var cold bool
-		if page[i].Bucket, cold = decodeCold(values[i].Val(), now); !cold && !errors.Is(values[i].Err(), redis.Nil) {
+		if page[i].Bucket, cold = decodeCold(values[i], now); !cold {
 			others = append(others, &page[i])
 		}
 	}
@@ -75,6 +73,24 @@ func (s *Store) inspectPage(ctx context.Context, server redis.Cmdable, keys []st
 		}
 	}
 	return page, nil
+}
+
+// getAll returns each key's string, or "" if it cannot be read as one, and the server's time.
+func (s *Store) getAll(ctx context.Context, server redis.Cmdable, keys []string) ([]string, time.Time, error) {
+	values := make([]string, len(keys))
+	if s.inProcess || len(keys) == 0 { // the store for tests runs only scripts
+		return values, time.Time{}, nil
+	}
+	pipe, gets := server.Pipeline(), make([]*redis.StringCmd, len(keys))
+	for i, key := range keys {
+		gets[i] = pipe.Get(ctx, key)
+	}
+	clock := pipe.Time(ctx)
+	_, _ = pipe.Exec(ctx) // a GET that failed is left to the script, and a lost connection fails TIME too
+	for i, get := range gets {
+		values[i] = get.Val()
+	}
+	return values, clock.Val(), clock.Err()
 }
 
 func (s *Store) inspectByScript(ctx context.Context, batch []*Found) error {

@@ -2,58 +2,37 @@ package redisstore
 
 import (
 	"context"
-	"errors"
 	"math"
 	"time"
 
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/lease"
 )
 
-// surveyBatch keeps each script call of a survey to a few milliseconds.
-const surveyBatch = 64
+// notesInCall keeps each of a survey's calls to the roster to a few milliseconds.
+const notesInCall = 256
 
 // survey tells a limiter's roster of every key whose shares may not be used.
 func (s *Store) survey(ctx context.Context, limiter string) error {
-	var keys []string
-	flush := func() error {
-		calls := make([]scriptCall, len(keys))
-		for i, key := range keys {
-			calls[i] = scriptCall{key: s.Key(limiter, key), request: (&request{Op: opInspect}).encode()}
-		}
-		if len(calls) > 0 {
-			s.run(ctx, calls, false)
-		}
-		var notes []note
-		for i, c := range calls {
-			if c.err != nil && !errors.Is(c.err, lease.ErrBadBucket) {
-				return c.err
-			}
-			if b, err := decodeBucket(c.reply); err == nil {
-				if n := surveyNote(keys[i], b); n.Held > 0 || n.Period > 0 {
-					notes = append(notes, n)
-				}
-			}
-		}
-		keys = keys[:0]
-		if len(notes) == 0 {
-			return nil
-		}
+	var notes []note
+	tell := func() error {
 		_, err := s.askRoster(ctx, limiter, rosterRequest{Op: "note", Notes: notes})
+		notes = nil
 		return err
 	}
-	err := s.Scan(ctx, func(name, key string) error {
-		if name == limiter {
-			keys = append(keys, key)
+	err := s.InspectAll(ctx, limiter, func(found Found) error {
+		if n := surveyNote(found.Key, found.Bucket); n.Held > 0 || n.Period > 0 {
+			notes = append(notes, n)
 		}
-		if len(keys) < surveyBatch {
+		if len(notes) < notesInCall {
 			return nil
 		}
-		return flush()
+		return tell()
 	})
-	if err != nil {
+	if err != nil || len(notes) == 0 {
 		return err
 	}
-	return flush()
+	return tell()
 }
 
 // surveyNote says for how long a bucket keeps nodes from their shares of it.
@@ -64,8 +43,10 @@ func surveyNote(key string, b lease.Bucket) note {
 	const muchOfBurst = 1.0 / 8
 	n := note{Key: keyBytes(key), Held: span(toMicrosUp(max(b.OverrideFor, b.PausedFor))), Period: toMicrosUp(b.RecalledFor)}
 	missing := float64(b.Limit.Burst) - b.Level
-	if !b.Standing && b.Limit.Rate > 0 && missing > muchOfBurst*float64(b.Limit.Burst) {
-		n.Period = micros(math.Ceil(min(missing/float64(b.Limit.Rate)*float64(toMicros(time.Second)), float64(toMicros(lease.Never)))))
+	standingCap, _ := protocol.Limit{Rate: float64(b.Limit.Rate), Burst: b.Limit.Burst}.Standing()
+	if !b.Standing && standingCap > 0 && missing > muchOfBurst*float64(b.Limit.Burst) {
+		seconds := min(missing/float64(b.Limit.Rate), lease.Never.Seconds())
+		n.Period = micros(math.Ceil(seconds * float64(toMicros(time.Second))))
 	}
 	return n
 }

@@ -111,9 +111,9 @@ func plain(r *protocol.Request) bool {
 // encodeAlike says that two requests have the same text, as most in a batch do.
 func encodeAlike(a, b *protocol.Request) bool {
 	return a.Node == b.Node && a.Seq == b.Seq && a.Limit == b.Limit && a.LimitAge == b.LimitAge && a.TTL == b.TTL &&
-		a.Report.Owed == b.Report.Owed && a.Standing == b.Standing && slices.Equal(a.Take, b.Take) &&
-		a.Calendar == b.Calendar && a.Report.OwedUntil == b.Report.OwedUntil &&
-		a.Reserve == b.Reserve && slices.Equal(a.Waiters, b.Waiters) && plain(a) && plain(b)
+		a.WarmUp == b.WarmUp && a.Calendar == b.Calendar && a.Peek == b.Peek && a.Name != "" && b.Name != "" &&
+		a.Report == b.Report && a.Wish == b.Wish && a.Standing == b.Standing &&
+		a.Reserve == b.Reserve && slices.Equal(a.Take, b.Take) && slices.Equal(a.Waiters, b.Waiters)
 }
 
 func encodeSync(r *protocol.Request, resets []int64) string {

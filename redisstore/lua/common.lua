@@ -56,7 +56,10 @@ local function spellLife(life)
   return clock + life < FOREVER and digits(ceil(life / 1000) + 1)
 end
 
+local lastText, lastLife -- of the last string written
+
 local function writeString(key, text, life)
+  lastText, lastLife = text, life
   local milliseconds = spellLife(life)
   if milliseconds then command('SET', key, text, 'PX', milliseconds) else command('SET', key, text) end
 end

@@ -8,12 +8,18 @@
 --#include common.lua
 --#include receipts.lua
 --#include periods.lua
---#include standing.lua
---#include cold.lua
 
 -- Redis creates a script's functions anew on every call. Most calls are for cold
 -- keys only, so everything else is created when a key first needs it.
+local function loadColdStanding()
+  --#include standing.lua
+  --#include cold_standing.lua
+end
+
+--#include cold.lua
+
 local function loadGeneralPath()
+  --#include standing.lua
   --#include bucket.lua
   --#include limits.lua
   --#include credit.lua
@@ -34,6 +40,7 @@ local function loadGeneralPath()
 end
 
 local function loadRosterPath()
+  --#include standing.lua
   --#include records.lua
   --#include news.lua
   --#include roster.lua
@@ -56,10 +63,21 @@ local function run(key, requestText)
   local text = kind == 'string' and command('GET', key) or kind == 'hash' and command('HGET', key, 'bucket')
   -- Redis stops the clock of expiries for a script, but miniredis does not.
   if kind == 'string' and not text then kind = 'none' end
+
+  -- A request does the same to every key that does not exist, so that is worked out once.
+  local same = kind == 'none' and request.onMissingKey
+  if same then
+    writeString(key, same.text, same.life)
+    return same.reply
+  end
+  lastText = nil
   local reply = request.plain and (kind == 'none' or kind == 'string') and coldSync(key, text, request)
-  if reply then return reply end
-  generalPath = generalPath or loadGeneralPath()
-  return generalPath(key, kind, text, request)
+  if not reply then
+    generalPath = generalPath or loadGeneralPath()
+    reply = generalPath(key, kind, text, request)
+  end
+  if kind == 'none' and lastText and #KEYS > 1 then request.onMissingKey = { text = lastText, life = lastLife, reply = reply } end
+  return reply
 end
 
 -- One key's fault must not cost the others their replies, so it becomes that key's

@@ -137,7 +137,7 @@ func TestInspect(t *testing.T) {
 
 	admitted(t, node(t, s.Client(t), "api", lease.Limit{Burst: 10}), "k", 3)
 	limit := lease.Limit{Burst: 10}.String()
-	assert.Equal(t, "limiter  api\nkey      k\nstate    normal\nlimit    "+limit+"\nlevel    7\nleases   none\n", sh.ok(t, "inspect", "api", "k"))
+	assert.Equal(t, "limiter  api\nkey      k\nstate    normal\nlimit    a quota of "+limit+"\nlevel    7\nleases   none\n", sh.ok(t, "inspect", "api", "k"))
 	assert.JSONEq(t, `{"limiter": "api", "key": "k", "stored": true, "limit": {"text": "`+limit+`", "rate": 0, "burst": 10},
 		"level": 7, "demand": 0, "overridden": false, "paused_seconds": 0, "leases": []}`, sh.ok(t, "inspect", "api", "k", "--json"))
 }

@@ -30,6 +30,14 @@ type report struct {
 	Override   seconds       `json:"override_seconds,omitempty"` // 0: until cleared
 	Paused     seconds       `json:"paused_seconds"`
 	Leases     []leaseReport `json:"leases"`
+	Recalled   seconds       `json:"recalled_seconds,omitempty"`
+	Shares     []shareReport `json:"shares,omitempty"`
+}
+
+type shareReport struct {
+	ID       string  `json:"id"`
+	Fraction float64 `json:"fraction"`
+	Live     bool    `json:"live"`
 }
 
 type limitReport struct {
@@ -66,6 +74,7 @@ func newReport(e admin.Entry) report {
 		Limiter: id.Limiter, Key: id.Key, Stored: b.Stored,
 		Overridden: b.Overridden, Paused: seconds(b.PausedFor.Seconds()), Leases: []leaseReport{},
 		Granted: b.Granted, Reset: seconds(b.ResetIn.Seconds()), Pressure: e.Pressure().String(), Demand: e.Demand(),
+		Recalled: seconds(b.RecalledFor.Seconds()),
 	}
 	if !utf8.ValidString(id.Key) {
 		r.QuotedKey = quote(id.Key)
@@ -83,12 +92,18 @@ func newReport(e admin.Entry) report {
 	for _, l := range b.Leases {
 		r.Leases = append(r.Leases, leaseReport{l.ID, l.Cap, l.Rate, l.Demand, seconds(l.ExpiresIn.Seconds())})
 	}
+	for _, s := range b.Shares {
+		r.Shares = append(r.Shares, shareReport(s))
+	}
 	return r
 }
 
 func (r report) limit() string {
 	if r.Limit == nil {
 		return "the limiter's own"
+	}
+	if r.Limit.Burst > 0 && r.Limit.Rate != nil && *r.Limit.Rate == 0 {
+		return "a quota of " + r.Limit.Text
 	}
 	return r.Limit.Text
 }
@@ -119,16 +134,35 @@ func (r report) state() string {
 	if r.Granted > 0 {
 		states = append(states, number(r.Granted)+" granted")
 	}
+	if r.Recalled > 0 {
+		states = append(states, "recalled for "+r.Recalled.String())
+	}
 	return cmp.Or(strings.Join(states, ", "), "normal")
 }
 
 func (r report) table(w io.Writer) {
 	row(w, "limiter", quote(r.Limiter))
 	row(w, "key", quote(r.Key))
-	if !r.Stored {
+	if r.Stored {
+		r.bucketTable(w)
+	} else {
 		row(w, "state", "not in Redis: unused, or full again")
+	}
+	if len(r.Shares) == 0 {
 		return
 	}
+	row(w)
+	row(w, "SHARE", "OF STANDING LEASE", "NODE")
+	for _, s := range r.Shares {
+		state := "gone"
+		if s.Live {
+			state = "live"
+		}
+		row(w, quote(s.ID), number(100*s.Fraction)+"%", state)
+	}
+}
+
+func (r report) bucketTable(w io.Writer) {
 	row(w, "state", r.state())
 	row(w, "limit", r.limit())
 	row(w, "level", r.level())

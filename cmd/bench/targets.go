@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
+	"github.com/tokenlease/tokenlease/internal/sim"
 	"github.com/tokenlease/tokenlease/internal/targets"
 )
 
@@ -29,11 +30,11 @@ func newTargetsCommand() *cobra.Command {
 	var f targetsFlags
 	cmd := &cobra.Command{
 		Use:   "targets",
-		Short: "Simulate the default options on many kinds of traffic, beside the targets",
-		Long: `Simulate the default options on many kinds of traffic, beside the targets.
+		Short: "Simulate many kinds of traffic, beside the targets",
+		Long: `Simulate many kinds of traffic, beside the targets.
 
 Each row has a name such as "target: 8 nodes, 10000/s burst 1000, 1ms, 2x, even",
-which begins with its group: target, other, slow or waiting.
+which begins with its group: target, standing, other, slow or waiting.
 The command fails if any row misses a target, and names those rows.`,
 		Example: "  bench targets --only '^target: 8 nodes, 10000/s'",
 		Args:    cobra.NoArgs,
@@ -43,7 +44,7 @@ The command fails if any row misses a target, and names those rows.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.only, "only", "", "run only the rows whose names match this `regexp`")
-	flags.DurationVar(&f.duration, "duration", time.Minute, "of each target and other row, in virtual time")
+	flags.DurationVar(&f.duration, "duration", time.Minute, "of each target, standing and other row, in virtual time")
 	flags.Uint64Var(&f.seed, "seed", 1, "of the arrivals and the network")
 	flags.BoolVar(&f.json, "json", false, jsonHelp)
 	return cmd
@@ -118,10 +119,11 @@ func targetsJSON(results []targets.Result) any {
 }
 
 var targetsTitles = map[targets.Group]string{
-	targets.Fast:    "Round trips and accuracy",
-	targets.Other:   "Other shapes, which have no target for the share of ideal",
-	targets.Slow:    "Slow limits and quotas",
-	targets.Waiting: "Workers that always wait",
+	targets.Fast:     "Round trips and accuracy",
+	targets.Standing: "Many keys, with WithStandingLease()",
+	targets.Other:    "Other shapes, which have no target for the share of ideal",
+	targets.Slow:     "Slow limits and quotas",
+	targets.Waiting:  "Workers that always wait",
 }
 
 func targetsText(results []targets.Result, duration time.Duration) string {
@@ -139,7 +141,7 @@ func targetsText(results []targets.Result, duration time.Duration) string {
 		}
 	}
 	fmt.Fprintf(&text, `
-Default options. Fast limits get Poisson arrivals for %v of virtual time. Loads are multiples of the rate.
+Options are the defaults unless a title names one. Fast limits get Poisson arrivals for %v of virtual time. Loads are multiples of the rate.
 Calls are script calls, one for each key synced, per 1,000 decisions. Ideal is one central bucket with no latency.
 Early counts refusals of keys that were well within their limit, and must be 0.
 Over is the most tokens by which any window exceeded burst + rate x its length, and must be 0.
@@ -159,6 +161,9 @@ func targetsLine(r targets.Result) (headings, cells []string) {
 		add("target", strconv.FormatFloat(100*r.Target.ShareOfIdeal, 'g', 4, 64)+"%")
 	}
 	add("calls", report.Number(r.Calls))
+	if r.Group == targets.Standing {
+		add("after "+sim.StartUp.String(), report.Number(r.SteadyCalls))
+	}
 	add("target", report.Number(r.MostCalls()))
 	if r.Target.Fairness > 0 {
 		add("slowest node / fastest", report.Number(r.Fairness))

@@ -45,11 +45,12 @@ func (s Score) Add(o Score) Score {
 // A Judge scores a run with any number of keys under one limit. Its memory
 // follows the keys in use, not all those seen.
 type Judge struct {
-	limit    limit
-	stricter []limit
-	demands  table[*demand]
-	windows  table[*Window]
-	score    Score
+	limit      limit
+	stricter   []limit
+	freshAfter time.Duration
+	demands    table[*demand]
+	windows    table[*Window]
+	score      Score
 }
 
 // demand is what the judge knows of the calls for one key.
@@ -61,20 +62,31 @@ type demand struct {
 
 // NewJudge returns a Judge. Its arguments are those of [NewWindow].
 func NewJudge(rate, burst float64, horizon time.Duration) *Judge {
-	j := &Judge{limit: limit{rate: rate, burst: burst}}
-	j.stricter = j.limit.stricter()
+	l := limit{rate: rate, burst: burst}
+	return newJudge(l, l.stricter(), freshAfter, horizon)
+}
+
+// NewStandingJudge returns a Judge of a fleet that has a standing lease on the limit.
+// It differs only in which refusals are early.
+func NewStandingJudge(rate, burst float64, horizon time.Duration) *Judge {
+	l := limit{rate: rate, burst: burst}
+	return newJudge(l, l.stricterStanding(), l.freshAfterStanding(), horizon)
+}
+
+func newJudge(l limit, stricter []limit, freshAfter, horizon time.Duration) *Judge {
+	j := &Judge{limit: l, stricter: stricter, freshAfter: freshAfter}
 	j.demands = newTable(
 		func() *demand { return &demand{promises: make([]promise, len(j.stricter))} },
 		j.fresh)
 	j.windows = newTable(
-		func() *Window { return NewWindow(rate, burst, horizon) },
+		func() *Window { return NewWindow(l.rate, l.burst, horizon) },
 		(*Window).settled)
 	return j
 }
 
 // fresh reports whether a key has been idle for long enough to count as new.
 func (j *Judge) fresh(d *demand, now time.Duration) bool {
-	if now-d.lastCall < freshAfter || d.ideal.spentAt(j.limit, now) > 0 {
+	if now-d.lastCall < j.freshAfter || d.ideal.spentAt(j.limit, now) > 0 {
 		return false
 	}
 	for i, l := range j.stricter {
@@ -113,6 +125,9 @@ func (j *Judge) Offer(a traffic.Arrival) (ideal bool) {
 //   - 90% of the rate, and the burst less the [Slack];
 //   - with a burst of up to 256, the whole burst and no refill;
 //   - with a burst of up to 256, half the rate and half the burst.
+//
+// With a standing lease the slack is a fifth of the burst and a TTL of refill, and the
+// last bucket does not apply.
 //
 // Calls that were offered while this one waited for its answer count too, since
 // they may have overtaken it.

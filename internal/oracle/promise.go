@@ -40,6 +40,23 @@ func (l limit) stricter() []limit {
 	return limits
 }
 
+// stricterStanding is stricter for a fleet with a standing lease. Its slack is a fifth
+// of the burst and the refill of one lease's lifetime, and half of a small limit is not promised.
+func (l limit) stricterStanding() []limit {
+	limits := []limit{{rate: 0.9 * l.rate, burst: l.burst - l.burst/5 - l.refill(leaseTTL)}}
+	if l.burst <= smallBurst {
+		limits = append(limits, limit{burst: l.burst})
+	}
+	return limits
+}
+
+// freshAfterStanding is freshAfter for a fleet with a standing lease. The part of a bucket
+// that stays in Redis refills at a quarter of the rate, so it is full later than the ideal.
+func (l limit) freshAfterStanding() time.Duration {
+	const century = 100 * 365 * 24 * time.Hour
+	return freshAfter + time.Duration(min(4*l.burst/l.rate, century.Seconds())*float64(time.Second))
+}
+
 // A promise follows one key's calls, admitted or not, through one of the
 // stricter buckets. The zero value is that of a fresh key.
 type promise struct {

@@ -91,3 +91,26 @@ func TestACallFromBeforeTheKeyCameBackIsNotRefusedEarly(t *testing.T) {
 	j.Refuse(slow)
 	assert.EqualValues(t, 1, j.Score().EarlyRefusals)
 }
+
+func TestWithAStandingLeaseTheSlackIsAFifthAndHalfIsNotPromised(t *testing.T) {
+	for l, promised := range map[limit]int{{rate: 20, burst: 1000}: 780, {rate: 1, burst: 100}: 100} {
+		j := NewStandingJudge(l.rate, l.burst, 0)
+		for range 2000 {
+			early(j, 0, 1)
+		}
+		assert.EqualValues(t, promised, j.Score().EarlyRefusals, "%+v", l)
+	}
+	j := NewStandingJudge(1000, 200, 0)
+	for i := range 1000 { // at half of the rate
+		early(j, time.Duration(2*i)*ms, 1)
+	}
+	assert.EqualValues(t, 200, j.Score().EarlyRefusals, "only the first burst")
+}
+
+func TestWithAStandingLeaseAKeyIsFreshOnceAQuarterOfTheRateHasFilledIt(t *testing.T) {
+	for idle, fresh := range map[time.Duration]bool{9*time.Second - ms: false, 9 * time.Second: true} {
+		j := NewStandingJudge(100, 100, 0)
+		early(j, 0, 100)
+		assert.Equal(t, fresh, early(j, idle, 100), idle)
+	}
+}

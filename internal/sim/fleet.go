@@ -11,6 +11,7 @@ import (
 
 	"github.com/tokenlease/tokenlease/internal/luaredis"
 	"github.com/tokenlease/tokenlease/internal/oracle"
+	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/internal/traffic"
 	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/localcache"
@@ -43,8 +44,24 @@ type Result struct {
 	oracle.Score
 	// Calls counts the syncs and heartbeats sent, up to the end of the traffic.
 	Calls, Heartbeats int64
+	// StartUpCalls and StartUpRequests are the parts of Calls and Requests that came within StartUp.
+	StartUpCalls, StartUpRequests int64
 	// CrashLoss is the largest bound that one node had for one key.
 	CrashLoss float64
+}
+
+// StartUp is how long a new fleet takes to share out a standing lease.
+const StartUp = 5 * time.Second
+
+// CallsPer1000 returns the calls for each 1,000 requests of the whole run.
+func (r Result) CallsPer1000() float64 { return 1000 * float64(r.Calls) / float64(max(1, r.Requests)) }
+
+// SteadyCallsPer1000 leaves out the StartUp, unless the run was no longer than that.
+func (r Result) SteadyCallsPer1000() float64 {
+	if r.Requests == r.StartUpRequests {
+		return r.CallsPer1000()
+	}
+	return 1000 * float64(r.Calls-r.StartUpCalls) / float64(r.Requests-r.StartUpRequests)
 }
 
 // Fleet is a run in progress.
@@ -72,12 +89,22 @@ func New(config Config) *Fleet {
 	f := &Fleet{Config: config, random: rand.New(rand.NewPCG(config.Seed, 1))}
 	f.timeout = max(localcache.DefaultTimeout, 4*config.RoundTrip)
 	f.store = redisstore.New(luaredis.New(func() time.Time { return epoch.Add(f.now) }))
-	f.judge = oracle.NewJudge(float64(config.Limit.Rate), float64(config.Limit.Burst), 10*(f.timeout+config.Faults.PauseFor))
+	newJudge := oracle.NewJudge
+	if config.Standing && StandingCap(config.Limit) > 0 {
+		newJudge = oracle.NewStandingJudge
+	}
+	f.judge = newJudge(float64(config.Limit.Rate), float64(config.Limit.Burst), 10*(f.timeout+config.Faults.PauseFor))
 	for range max(1, config.Nodes) {
 		f.nodes = append(f.nodes, f.newNode())
 	}
 	f.startFaults()
 	return f
+}
+
+// StandingCap returns the tokens in a limit's standing lease, or 0 if it has none.
+func StandingCap(limit lease.Limit) float64 {
+	standingCap, _ := protocol.Limit{Rate: float64(limit.Rate), Burst: limit.Burst}.Standing()
+	return standingCap
 }
 
 // Run offers all the arrivals to a new fleet.
@@ -93,6 +120,9 @@ func Run(config Config, arrivals iter.Seq[traffic.Arrival]) Result {
 func (f *Fleet) Offer(a traffic.Arrival) {
 	f.runUntil(a.At)
 	f.judge.Offer(a)
+	if a.At < StartUp {
+		f.result.StartUpRequests++
+	}
 	f.allow(a)
 }
 

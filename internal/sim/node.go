@@ -88,6 +88,9 @@ func (n *node) send(s *localcache.Sync) {
 		if n.onReply != nil {
 			n.onReply(n, s)
 		}
+		if s.Request.Heartbeat != nil { // a crash costs any key the node's share
+			n.result.CrashLoss = max(n.result.CrashLoss, s.Reply.Roster.Share*StandingCap(n.Limit))
+		}
 		calls := n.result.Calls
 		s.Finish()
 		if s.Reply.Lease.Cap > 0 && calls == n.result.Calls {
@@ -99,6 +102,9 @@ func (n *node) send(s *localcache.Sync) {
 	}
 	if n.crashed || n.clock.now < n.cutUntil {
 		return
+	}
+	if n.clock.now < StartUp {
+		n.result.StartUpCalls++
 	}
 	if n.result.Calls++; s.Request.Heartbeat != nil {
 		n.result.Heartbeats++

@@ -18,7 +18,17 @@ const (
 
 // All returns the whole table.
 func All() []Row {
-	return slices.Concat(fastRows(), otherRows(), slowRows(), WaitingOnRedis(), waitingRows())
+	return slices.Concat(fastRows(), standingRows(), otherRows(), slowRows(), WaitingOnRedis(), waitingRows())
+}
+
+// The traffic that runs both with and without a standing lease.
+var (
+	users   = row("100,000 users, 50,000 requests/s, Zipf 1.1", 0.05).fleet(8, 10, 20, ms).keys(100_000, 1.1)
+	tenants = row("200 tenants, each at 0.5x", 0.5).fleet(50, 500, 500, 5*ms).keys(200, 0)
+)
+
+func standingRows() []Row {
+	return []Row{users.want(0.995, 300).standing(), tenants.want(0.999, 40).standing()}
 }
 
 // fastRows returns limits of many tokens a second, each with its own target.
@@ -38,8 +48,8 @@ func fastRows() []Row {
 		row("0.8x, even", 0.8).burst(100).want(0.98, 10),
 		row("10x, even", 10).want(0.99, 1),
 		row("0.8x, even", 0.8).fleet(1000, 1_000_000, 1_000_000, ms).want(0.999, 3),
-		row("100,000 users, 50,000 requests/s, Zipf 1.1", 0.05).fleet(8, 10, 20, ms).keys(100_000, 1.1).want(0.995, 600),
-		row("200 tenants, each at 0.5x", 0.5).fleet(50, 500, 500, 5*ms).keys(200, 0).want(0.995, 400),
+		users.want(0.995, 600),
+		tenants.want(0.995, 400),
 		row("0.8x, costs 1 to 10", 0.8).costs(10).want(0.995, 20),
 		row("floods: 10x for 200ms in 1.5s, else 0.1x", 1).shape(traffic.Floods(1500*ms, 200*ms, 0.1, 10)).want(surges, pureRedis),
 		row("wave: 0.5x to 1.3x in 3s", 1).shape(traffic.Wave(3*time.Second, 0.5, 1.3)).want(surges, pureRedis),
@@ -150,6 +160,11 @@ func (r Row) costs(most int) Row {
 
 func (r Row) want(share, calls float64) Row {
 	r.Group, r.Target = Fast, Target{ShareOfIdeal: share, Calls: calls}
+	return r
+}
+
+func (r Row) standing() Row {
+	r.Group = Standing
 	return r
 }
 

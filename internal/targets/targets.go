@@ -1,4 +1,4 @@
-// Package targets is the table of what tokenlease's default options must achieve
+// Package targets is the table of what tokenlease must achieve
 // on many kinds of traffic, and runs its rows in the simulator. The command
 // "bench targets" runs the whole table, and this package's tests a quick part.
 package targets
@@ -19,10 +19,11 @@ type Group string
 
 // The groups, in the table's order.
 const (
-	Fast    Group = "target"  // fast limits with targets of their own
-	Other   Group = "other"   // fast limits that must only cost no more than pure Redis
-	Slow    Group = "slow"    // limits per minute, hour or day, and quotas
-	Waiting Group = "waiting" // workers that always wait
+	Fast     Group = "target"   // fast limits with targets of their own
+	Standing Group = "standing" // many keys, with WithStandingLease; the others have default options
+	Other    Group = "other"    // fast limits that must only cost no more than pure Redis
+	Slow     Group = "slow"     // limits per minute, hour or day, and quotas
+	Waiting  Group = "waiting"  // workers that always wait
 )
 
 // A Row is a fleet, its traffic and its target.
@@ -45,7 +46,7 @@ type Row struct {
 type Target struct {
 	// ShareOfIdeal is the least part of what one central bucket admits.
 	ShareOfIdeal float64 `json:"share_of_ideal"`
-	// Calls is the most script calls per 1,000 decisions.
+	// Calls is the most script calls per 1,000 decisions. In the Standing group it applies after sim.StartUp.
 	Calls float64 `json:"calls_per_1000"`
 	// SpareCalls is how many more calls each node may make in the whole run.
 	SpareCalls int `json:"spare_calls_per_node,omitempty"`
@@ -67,19 +68,20 @@ type Result struct {
 	Requests      int64   `json:"requests"`
 	ShareOfIdeal  float64 `json:"share_of_ideal"`
 	Calls         float64 `json:"calls_per_1000"`
+	SteadyCalls   float64 `json:"steady_calls_per_1000,omitempty"` // of the Standing group
 	Fairness      float64 `json:"fairness,omitempty"`
 	EarlyRefusals int64   `json:"early_refusals"`
 	Over          float64 `json:"over"`
 	CrashLoss     float64 `json:"crash_loss"`
 }
 
-// Run simulates the row. The duration, in virtual time, applies to the Fast and
-// Other groups. The other rows last as long as their traffic needs.
+// Run simulates the row. The duration, in virtual time, applies to the Fast,
+// Standing and Other groups. The other rows last as long as their traffic needs.
 func (r Row) Run(ctx context.Context, duration time.Duration, seed uint64) (Result, error) {
 	if err := ctx.Err(); err != nil {
 		return Result{}, err
 	}
-	config := sim.Config{Nodes: r.Nodes, Limit: r.Limit, RoundTrip: r.RoundTrip, Seed: seed}
+	config := sim.Config{Nodes: r.Nodes, Limit: r.Limit, RoundTrip: r.RoundTrip, Seed: seed, Standing: r.Group == Standing}
 	if r.Group == Waiting {
 		got, err := sim.RunWaiters(config, r.Waiters, r.duration)
 		if err != nil {
@@ -109,10 +111,14 @@ func (r Row) traffic(duration time.Duration, seed uint64) traffic.Spec {
 }
 
 func (r Row) result(got sim.Result) Result {
-	return Result{
-		Row: r, Requests: got.Requests, ShareOfIdeal: got.ShareOfIdeal(), Calls: per1000(got.Calls, got.Requests),
+	result := Result{
+		Row: r, Requests: got.Requests, ShareOfIdeal: got.ShareOfIdeal(), Calls: got.CallsPer1000(),
 		EarlyRefusals: got.EarlyRefusals, Over: got.Over, CrashLoss: got.CrashLoss,
 	}
+	if r.Group == Standing {
+		result.SteadyCalls = got.SteadyCallsPer1000()
+	}
+	return result
 }
 
 func per1000(calls, requests int64) float64 { return 1000 * float64(calls) / float64(max(1, requests)) }
@@ -131,7 +137,7 @@ func (r Result) Missed() []string {
 		}
 	}
 	check("share", r.ShareOfIdeal >= r.Target.ShareOfIdeal)
-	check("calls", r.Calls <= r.MostCalls()+1e-9) // the margin is for rounding
+	check("calls", cmp.Or(r.SteadyCalls, r.Calls) <= r.MostCalls()+1e-9) // the margin is for rounding
 	check("fairness", r.Fairness >= r.Target.Fairness)
 	check("early", r.EarlyRefusals == 0)
 	check("over", r.Over == 0)

@@ -127,3 +127,13 @@ func TestMissed(t *testing.T) {
 	assert.Equal(t, []string{"share", "calls", "fairness", "early", "over"},
 		Result{Row: r, Requests: 1000, ShareOfIdeal: 0.989, Calls: 8.1, Fairness: 0.79, EarlyRefusals: 1, Over: 0.5}.Missed())
 }
+
+func TestAStandingRowIsJudgedOnItsSteadyCalls(t *testing.T) {
+	r := row("users", 0.01).fleet(2, 10, 20, ms).keys(5000, 0).want(0.999, 40).standing()
+	got, err := r.Run(t.Context(), 7*time.Second, 1)
+	require.NoError(t, err)
+	assert.InDelta(t, 32, got.SteadyCalls, 3, "16 heartbeats for each 500 requests")
+	assert.InDelta(t, 120, got.Calls, 60, "the first half second or so goes to Redis")
+	assert.InDelta(t, 7.5, got.CrashLoss, 2.5, "a node's share of 10 tokens")
+	assert.Empty(t, got.Missed())
+}

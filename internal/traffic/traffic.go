@@ -42,6 +42,9 @@ type Spec struct {
 	MaxCost int // costs are uniform in 1..MaxCost
 }
 
+// MaxZipfKeys is the most Keys to give a Spec with a Zipf exponent, which keeps 8 bytes for each.
+const MaxZipfKeys = 10_000_000
+
 // MeanCost returns the tokens that a request asks for on average.
 func (s Spec) MeanCost() float64 { return (1 + float64(max(1, s.MaxCost))) / 2 }
 

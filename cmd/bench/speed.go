@@ -78,20 +78,24 @@ func (f *speedFlags) run(ctx context.Context, out, progress io.Writer) (err erro
 	}
 
 	var lines []speed.Line
+	var failures error // a path that fails has no figure, and does not cost the others theirs
 	for i, path := range paths {
 		report.Progress(progress, i, len(paths), path.Name)
 		measured, err := path.Measure(ctx, server, f.effort)
 		if err != nil {
-			return fmt.Errorf("%s: %w", path.Name, err)
+			if failures = errors.Join(failures, fmt.Errorf("%s: %w", path.Name, err)); ctx.Err() != nil {
+				return failures
+			}
+			continue
 		}
 		lines = append(lines, measured...)
 	}
 	cores := runtime.GOMAXPROCS(0)
 	if f.json {
-		return report.JSON(out, map[string]any{"server": server.String(), "go": runtime.Version(), "cores": cores, "results": lines})
+		return errors.Join(failures, report.JSON(out, map[string]any{"server": server.String(), "go": runtime.Version(), "cores": cores, "results": lines}))
 	}
 	_, err = fmt.Fprintf(out, "\n%s on %d cores, with %s. A ratio above 1 favours tokenlease.\n\n%s", runtime.Version(), cores, server, speed.Format(lines))
-	return err
+	return errors.Join(failures, err)
 }
 
 func startCPUProfile(path string) (stop func() error, err error) {

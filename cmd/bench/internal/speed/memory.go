@@ -14,6 +14,7 @@ func memoryPaths() []Path {
 	return []Path{
 		{"Redis memory, 100,000 cold keys", func(r *rig) ([]Line, error) { return redisMemory(r, 100_000), nil }},
 		{"Heap, 1,000,000 keys, WithMaxKeys(50,000)", func(r *rig) ([]Line, error) { return heapGrowth(r, 1_000_000, 50_000), nil }},
+		{"Memory, standing lease, 100,000 keys, 100/h, WithMaxKeys(200,000)", func(r *rig) ([]Line, error) { return shareMemory(r, 100_000), nil }},
 	}
 }
 

@@ -1,6 +1,7 @@
 package speed
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -41,34 +42,35 @@ func hotRaces() []race {
 			race{name: "Allow, " + w.name + ", 256 callers", workload: w.workload, callers: 256, ours: allow(), peers: []peer{xTime, rueidis.by(times(100))}})
 	}
 	return append(races,
-		race{name: "Allow, 1,000 keys, 256 callers", workload: workload{keys: Among(1000), limit: ample}, callers: 256, stretch: 3, ours: allow(), peers: []peer{xTime}},
+		race{name: "Allow, 1,000 keys, 256 callers", workload: workload{keys: Among(1000), limit: ample}, callers: 256, stretch: 3, ours: allow(), peers: []peer{xTime.by(times(2))}},
 		race{name: "AllowAll of 3, hot", workload: hot, ours: allowAll, peers: []peer{{name: "x/time/rate, 3 calls", side: xTimeAllowAll}}})
 }
 
 func coldRaces() []race {
 	return []race{
-		{name: "Allow, cold, 1 caller", workload: cold, stretch: 2, ours: allow(), peers: []peer{redisRate.by(times(0.7)), rueidis}},
-		{name: "Allow, cold, 16 callers", workload: cold, callers: 16, ours: allow(), peers: []peer{rueidis}},
+		{name: "Allow, cold, 1 caller", workload: cold, stretch: 2, ours: allow(), peers: []peer{redisRate.by(times(0.8)), rueidis}},
+		{name: "Allow, cold, 16 callers", workload: cold, callers: 16, ours: allow(), peers: []peer{rueidis.by(times(1))}},
 		{name: "Allow, cold, 256 callers", workload: cold, callers: 256, stretch: 2, ours: allow(), peers: []peer{redisRate.by(times(2)), rueidis.by(times(1)), redisRatePipelined}},
 		{name: "Allow, cold, 1 caller, 1 ms away", workload: cold, latency: time.Millisecond, ours: allow(), peers: []peer{redisRate.by(times(0.95)), rueidis}},
 		{name: "Allow, cold, 256 callers, 1 ms away", workload: cold, callers: 256, latency: time.Millisecond, ours: allow(), peers: []peer{redisRate, rueidis}},
-		{name: "AllowAll of 3, cold, 1 caller", workload: cold, ours: allowAll, peers: []peer{remote(testbed.RedisRate, 3)}},
-		{name: "AllowAll of 3, cold, 256 callers", workload: cold, callers: 256, ours: allowAll, peers: []peer{remote(testbed.Rueidis, 3)}},
+		{name: "AllowAll of 3, cold, 1 caller", workload: cold, ours: allowAll, peers: []peer{remote(testbed.RedisRate, 3).by(times(1))}},
+		{name: "AllowAll of 3, cold, 256 callers", workload: cold, callers: 256, ours: allowAll, peers: []peer{remote(testbed.Rueidis, 3).by(times(1))}},
 	}
 }
 
-// allow is kept out of line because the compiler inlines no calls inside the
+func allow(opts ...lease.Option) setup {
+	return func(r *rig) Side { return allowOn(r.ctx, r.limiter(opts...)) }
+}
+
+// allowOn is kept out of line because the compiler inlines no calls inside the
 // closure of an inlined function. The peers' closures have their calls inlined.
 //
 //go:noinline
-func allow(opts ...lease.Option) setup {
-	return func(r *rig) Side {
-		ctx, lim := r.ctx, r.limiter(opts...)
-		return func(_ int, keys []string, tally *Tally) {
-			for _, key := range keys {
-				d, err := lim.Allow(ctx, key)
-				tally.Count(d.Allowed, err)
-			}
+func allowOn(ctx context.Context, lim *lease.Limiter) Side {
+	return func(_ int, keys []string, tally *Tally) {
+		for _, key := range keys {
+			d, err := lim.Allow(ctx, key)
+			tally.Count(d.Allowed, err)
 		}
 	}
 }

@@ -22,7 +22,9 @@ type rig struct {
 	callers int
 	latency time.Duration
 	closers []func() error
-	err     error
+	// proofs say after a measurement whether it was of the path that it names.
+	proofs []func() error
+	err    error
 }
 
 func (r *rig) check(err error) {

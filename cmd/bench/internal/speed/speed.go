@@ -28,7 +28,7 @@ type Path struct {
 func Paths() []Path {
 	// Memory goes first, before other paths' keys are expiring in Redis.
 	paths := memoryPaths()
-	for _, r := range slices.Concat(hotRaces(), coldRaces(), middlewareRaces()) {
+	for _, r := range slices.Concat(hotRaces(), coldRaces(), standingRaces(), middlewareRaces()) {
 		paths = append(paths, Path{r.name, r.run})
 	}
 	return append(paths, waitingPaths()...)
@@ -42,6 +42,9 @@ func (p Path) Measure(ctx context.Context, server *testbed.Server, effort Effort
 		r.ctx = ctx
 		lines, err = p.measure(r)
 	})
+	for _, proof := range r.proofs {
+		r.check(proof())
+	}
 	for i := range lines {
 		lines[i].Path = p.Name
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
 	"github.com/tokenlease/tokenlease/internal/redistest"
+	"github.com/tokenlease/tokenlease/lease"
 )
 
 func openServer(t *testing.T) *testbed.Server {
@@ -27,7 +28,7 @@ func TestEveryPathOfModestSizeRuns(t *testing.T) {
 	for _, path := range Paths() {
 		require.False(t, names[path.Name], "two paths are called %s", path.Name)
 		names[path.Name] = true
-		if strings.Contains(path.Name, "0,000 ") {
+		if strings.Contains(path.Name, "0,000 ") || strings.Contains(path.Name, "standing") { // the second take seconds to get a share
 			continue
 		}
 		t.Run(path.Name, func(t *testing.T) {
@@ -50,6 +51,29 @@ func TestMemory(t *testing.T) {
 	assert.InDelta(t, 200, inRedis.Peer.Value, 150, "a key, a short string and an expiry")
 	assert.InDelta(t, 200, inRedis.Value, 150)
 	assert.InDelta(t, 2.5, onHeap.Peer.Value, 2, "a limiter and a map entry for each key")
+
+	shares := shareMemory(r, 10_000)
+	require.NoError(t, r.err)
+	assert.InDelta(t, 90, shares[0].Value, 50, "a key, a share and a map entry")
+	assert.Zero(t, shares[1].Value)
+}
+
+func TestAStandingPathFailsUnlessTheShareServedIt(t *testing.T) {
+	server := openServer(t)
+	measure := func(t *testing.T, maxKeys int) ([]Line, error) {
+		t.Parallel()
+		c := race{workload: cold, ours: allowByShare(lease.WithMaxKeys(maxKeys))}
+		return Path{"Allow", c.run}.Measure(t.Context(), server, Effort{Rounds: 1, Round: 30 * time.Millisecond})
+	}
+	t.Run("room", func(t *testing.T) {
+		lines, err := measure(t, roomForARace)
+		require.NoError(t, err)
+		assert.Empty(t, lines[0].Doubt)
+	})
+	t.Run("full", func(t *testing.T) {
+		_, err := measure(t, 100)
+		assert.ErrorContains(t, err, "the table of shares was full")
+	})
 }
 
 func TestVerdicts(t *testing.T) {

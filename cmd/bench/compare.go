@@ -22,11 +22,12 @@ func newCompareCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "compare",
 		Short: "Drive a fleet of each limiter, and show the round trips saved (the default command)",
-		Long: `Offers the same traffic for one key to a fleet of each limiter, and shows the
-round trips to Redis, the speed, and how well each kept the limit.
+		Long: `Offers the same traffic to a fleet of each limiter, first for one key and then for
+many users. Shows the round trips to Redis, the speed, and how well each kept the limit.
 With no --redis it starts an embedded server, and needs nothing installed.`,
 		Example: `  bench compare --redis redis://localhost:6379 --phases steady --load 0.8,2 --duration 10s
   bench compare --phases flood --plot flood.png
+  bench compare --phases users --user-limit 1000/h --duration 10s
   bench compare --fault crash`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -42,18 +43,14 @@ func (f *compareFlags) run(ctx context.Context, out, progress io.Writer) error {
 	if err := f.validate(); err != nil {
 		return err
 	}
-	contenders, err := f.chooseContenders()
-	if err != nil {
-		return err
-	}
 	phases, err := f.choosePhases()
 	if err != nil {
 		return err
 	}
-	// The flood makes the best picture. The flat-out phase has no arrivals to draw.
+	// The flood makes the best picture.
 	plotted := slices.IndexFunc(phases, func(p *comparedPhase) bool { return p.Name == floodPhase })
 	if plotted < 0 {
-		plotted = slices.IndexFunc(phases, func(p *comparedPhase) bool { return !p.load.FlatOut })
+		plotted = slices.IndexFunc(phases, func(p *comparedPhase) bool { return p.Name == steadyPhase })
 	}
 	if f.plot != "" {
 		if plotted < 0 {
@@ -63,31 +60,42 @@ func (f *compareFlags) run(ctx context.Context, out, progress io.Writer) error {
 			return err
 		}
 	}
+	if f.users.simulate {
+		return f.simulate(ctx, out, phases)
+	}
 	server, err := testbed.Open(ctx, f.redis)
 	if err != nil {
 		return err
 	}
 	defer server.Close()
 
-	for i, phase := range phases {
-		for j, c := range contenders {
-			report.Progress(progress, i*len(contenders)+j, len(phases)*len(contenders), phase.Name+": "+c.Name)
-			result, err := f.runFleet(ctx, server, c, phase.load)
+	done, runs := 0, 0
+	for _, phase := range phases {
+		runs += len(phase.contenders)
+	}
+	for _, phase := range phases {
+		for _, c := range phase.contenders {
+			report.Progress(progress, done, runs, phase.Name+": "+c.Name)
+			done++
+			load := phase.loadFor(c)
+			result, err := f.runFleet(ctx, server, c, load)
 			if err != nil {
 				return fmt.Errorf("%s: %w", c.Name, err)
 			}
-			phase.add(c.Name, result)
+			phase.add(c.Name, load, result)
 		}
 	}
 
-	all := comparison{
-		Server: server.String(), Embedded: server.Embedded(), Nodes: f.nodes, Rate: f.rate, Burst: f.burst,
-		Skew: f.skew, AddedLatency: f.latency, Seed: f.seed, Phases: phases,
-	}
+	all := f.comparison(server.String(), phases)
+	all.Embedded = server.Embedded()
 	if err := printResult(out, f.json, all); err != nil || f.plot == "" {
 		return err
 	}
 	return all.timeline(phases[plotted]).Save(f.plot)
+}
+
+func (f *compareFlags) comparison(server string, phases []*comparedPhase) comparison {
+	return comparison{Server: server, Nodes: f.nodes, Rate: f.rate, Burst: f.burst, Skew: f.skew, AddedLatency: f.latency, Seed: f.seed, Phases: phases}
 }
 
 // peerTimeout is tokenlease's default store timeout, which peers get too when Redis may hang.

@@ -19,6 +19,7 @@ const (
 	steadyPhase  = "steady"
 	floodPhase   = "flood"
 	flatOutPhase = "flat-out"
+	usersPhase   = "users"
 )
 
 type compareFlags struct {
@@ -29,6 +30,7 @@ type compareFlags struct {
 	duration, latency           time.Duration
 	leaseSizes                  []int
 	contenders, phases          []string
+	users                       usersFlags
 	seed                        uint64
 	json                        bool
 }
@@ -44,17 +46,20 @@ func (f *compareFlags) register(cmd *cobra.Command) {
 	flags.Lookup("load").DefValue = "" // or the help ends in "(default [])"
 	flags.Float64Var(&f.flood, "flood", 3, "the load in the second half of the flood phase")
 	flags.Float64Var(&f.skew, "skew", 0, "the share of requests that go to one node, up to 1 (default: even)")
-	flags.DurationVar(&f.duration, "duration", 0, "of each phase for each contender; flat-out takes a quarter of it (default 2s; 5s with --fault)")
+	flags.DurationVar(&f.duration, "duration", 0, "of each phase for each contender; flat-out takes a quarter of it, and users half (default 2s; 5s with --fault)")
 	flags.IntSliceVar(&f.leaseSizes, "lease-size", []int{10, 100}, "fixed lease sizes to run beside tokenlease's default")
 	flags.DurationVar(&f.latency, "latency", 0, "added to each round trip")
 	flags.IntVar(&f.callers, "callers", 0, "the most calls at once on each node (default 64; 16 on miniredis)")
-	flags.StringSliceVar(&f.contenders, "contenders", nil, "run only these: redis_rate, redis_rate-pipelined, rueidislimiter, prefetch-100, tokenlease-SIZE, tokenlease")
-	flags.StringSliceVar(&f.phases, "phases", nil, "run only these: steady, flood, flat-out")
+	flags.StringSliceVar(&f.contenders, "contenders", nil, "run only these: redis_rate, redis_rate-pipelined, rueidislimiter, prefetch-100, tokenlease-SIZE, tokenlease, tokenlease-standing")
+	flags.StringSliceVar(&f.phases, "phases", nil, "run only these: steady, flood, flat-out, users")
+	f.users.register(flags)
 	flags.StringVar(&f.fault, "fault", "", "break the benchmark's own connections in a steady phase: crash, freeze or loss")
 	flags.Uint64Var(&f.seed, "seed", 1, "of the arrivals")
 	flags.StringVar(&f.plot, "plot", "", "draw admissions over time to a `FILE` ending in .svg or .png")
 	flags.BoolVar(&f.json, "json", false, jsonHelp)
 	cmd.MarkFlagsMutuallyExclusive("fault", "phases")
+	cmd.MarkFlagsMutuallyExclusive("simulate", "redis")
+	cmd.MarkFlagsMutuallyExclusive("simulate", "fault")
 	cmd.MarkFlagsMutuallyExclusive("contenders", "lease-size")
 }
 
@@ -66,7 +71,7 @@ func (f *compareFlags) applyDefaults(given func(flag string) bool) {
 	if f.redis == "" {
 		rate, callers = 1000, 16
 	}
-	loads, duration, phases := []float64{0.8}, 2*time.Second, []string{steadyPhase, floodPhase, flatOutPhase}
+	loads, duration, phases := []float64{0.8}, 2*time.Second, []string{steadyPhase, floodPhase, flatOutPhase, usersPhase}
 	if f.fault != "" { // a lost token costs an admission only under overload
 		loads, duration, phases = []float64{2}, 5*time.Second, []string{steadyPhase}
 	}
@@ -78,6 +83,12 @@ func (f *compareFlags) applyDefaults(given func(flag string) bool) {
 	}
 	if !given("burst") {
 		f.burst = max(500, f.rate/10)
+	}
+	if !given("requests") {
+		f.users.requests = float64(rate)
+	}
+	if f.users.simulate {
+		phases = []string{usersPhase}
 	}
 	if !given("load") {
 		f.loads = loads
@@ -122,14 +133,24 @@ func (f *compareFlags) validate() error {
 	return f.limit().Validate()
 }
 
-func (f *compareFlags) chooseContenders() ([]testbed.Contender, error) {
+func (f *compareFlags) usualContenders(phase string) []testbed.Contender {
+	switch {
+	case f.users.simulate:
+		return simulated()
+	case phase == usersPhase:
+		return []testbed.Contender{testbed.RedisRate, testbed.Rueidis, testbed.Tokenlease, testbed.Standing}
+	}
+	all := []testbed.Contender{testbed.RedisRate, testbed.Rueidis, testbed.Prefetch}
+	for _, size := range f.leaseSizes {
+		all = append(all, testbed.Fixed(size))
+	}
+	return append(all, testbed.Tokenlease)
+}
+
+func (f *compareFlags) chooseContenders(phase string) ([]testbed.Contender, error) {
 	unfit := func(c testbed.Contender) bool { return c.NeedsRealRedis && f.redis == "" }
 	if len(f.contenders) == 0 {
-		all := []testbed.Contender{testbed.RedisRate, testbed.Rueidis, testbed.Prefetch}
-		for _, size := range f.leaseSizes {
-			all = append(all, testbed.Fixed(size))
-		}
-		return slices.DeleteFunc(append(all, testbed.Tokenlease), unfit), nil
+		return slices.DeleteFunc(f.usualContenders(phase), unfit), nil
 	}
 	var chosen []testbed.Contender
 	for _, name := range f.contenders {
@@ -173,8 +194,20 @@ func (f *compareFlags) choosePhases() ([]*comparedPhase, error) {
 			load.FlatOut, load.Duration = true, f.duration/4
 			title := fmt.Sprintf("Flat out, with %d callers on each node for %v", f.callers, load.Duration)
 			phases = append(phases, &comparedPhase{Name: name, Title: title, load: load})
+		case usersPhase:
+			phase, err := f.usersPhase()
+			if err != nil {
+				return nil, err
+			}
+			phases = append(phases, phase)
 		default:
-			return nil, fmt.Errorf("no phase is called %q: choose from steady, flood and flat-out", name)
+			return nil, fmt.Errorf("no phase is called %q: choose from steady, flood, flat-out and users", name)
+		}
+	}
+	for _, p := range phases {
+		var err error
+		if p.contenders, err = f.chooseContenders(p.Name); err != nil {
+			return nil, err
 		}
 	}
 	return phases, nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/drive"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/testbed"
 )
 
 // A comparison is the whole result of bench compare, and the shape of its JSON.
@@ -24,24 +25,28 @@ type comparison struct {
 }
 
 type comparedPhase struct {
-	Name    string        `json:"name"`
-	Title   string        `json:"title"`
-	Results []comparedRow `json:"results"`
-	load    drive.Load
-	step    time.Duration // of its picture
+	Name       string        `json:"name"`
+	Title      string        `json:"title"`
+	Results    []comparedRow `json:"results"`
+	contenders []testbed.Contender
+	load       drive.Load
+	step       time.Duration // of its picture
 }
 
 type comparedRow struct {
-	Name               string        `json:"name"`
-	Decisions          int64         `json:"decisions"`
-	Admitted           int64         `json:"admitted"`
-	IdealAdmitted      int64         `json:"ideal_admitted"`
-	Failed             int64         `json:"failed"`
-	Error              string        `json:"error,omitempty"`
-	Shed               int64         `json:"shed"`
-	Overrun            time.Duration `json:"overrun_ns"`
-	RoundTrips         int64         `json:"round_trips"`
-	ScriptCalls        int64         `json:"script_calls"`
+	Name          string        `json:"name"`
+	Decisions     int64         `json:"decisions"`
+	Admitted      int64         `json:"admitted"`
+	IdealAdmitted int64         `json:"ideal_admitted"`
+	Failed        int64         `json:"failed"`
+	Error         string        `json:"error,omitempty"`
+	Shed          int64         `json:"shed"`
+	Overrun       time.Duration `json:"overrun_ns"`
+	RoundTrips    int64         `json:"round_trips"`
+	ScriptCalls   int64         `json:"script_calls"`
+	// The counts and timings leave out a StartUp, in which the fleet made StartUpScriptCalls.
+	StartUp            time.Duration `json:"start_up_ns,omitempty"`
+	StartUpScriptCalls int64         `json:"start_up_script_calls,omitempty"`
 	RoundTripsPer1000  float64       `json:"round_trips_per_1000"`
 	ScriptCallsPer1000 float64       `json:"script_calls_per_1000"`
 	ShareSaved         float64       `json:"share_saved"`
@@ -62,16 +67,17 @@ type faultOutcome struct {
 	Recovery     *time.Duration `json:"recovery_ns"` // nil if the run ended first
 }
 
-func (p *comparedPhase) add(name string, r *drive.Result) {
+func (p *comparedPhase) add(name string, load drive.Load, r *drive.Result) {
 	decisions := float64(max(1, r.Decisions()))
 	row := comparedRow{
 		Name: name, Decisions: r.Decisions(), Admitted: r.Admitted, IdealAdmitted: r.IdealAdmitted, Failed: r.Failed, Shed: r.Shed,
-		Overrun:    r.Elapsed - p.load.Duration,
+		Overrun: r.Elapsed - load.Duration,
+		StartUp: load.StartUp, StartUpScriptCalls: r.StartUpScripts,
 		RoundTrips: r.Wire.RoundTrips, ScriptCalls: r.Wire.Scripts,
 		RoundTripsPer1000:  1000 * float64(r.Wire.RoundTrips) / decisions,
 		ScriptCallsPer1000: 1000 * float64(r.Wire.Scripts) / decisions,
 		ShareSaved:         float64(r.Decisions()-r.Wire.RoundTrips) / decisions,
-		DecisionsPerSecond: float64(r.Decisions()) / r.Elapsed.Seconds(),
+		DecisionsPerSecond: float64(r.Decisions()) / (r.Elapsed - load.StartUp).Seconds(),
 		P50:                time.Duration(r.Latency.ValueAtPercentile(50)),
 		P99:                time.Duration(r.Latency.ValueAtPercentile(99)),
 		Longest:            time.Duration(r.Latency.Max()),
@@ -92,7 +98,7 @@ func (p *comparedPhase) add(name string, r *drive.Result) {
 }
 
 const comparisonLegend = `
-Round trips and script calls (one for each key synced) are per 1,000 decisions, counted on the wire.
+Round trips and script calls (one for each key synced) are per 1,000 decisions, with heartbeats.
 Saved is against pure Redis, at one round trip a decision. Ideal is one central bucket with no latency.
 Over is the most tokens by which any window exceeded burst + rate x its length.
 `
@@ -108,7 +114,11 @@ func (c comparison) fleet() string {
 
 func (c comparison) String() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "\n%s, on %s.\n", c.fleet(), c.Server)
+	fleet := c.fleet()
+	if len(c.Phases) == 1 && c.Phases[0].Name == usersPhase { // which has a limit of its own
+		fleet = counted(int64(c.Nodes), "node")
+	}
+	fmt.Fprintf(&text, "\n%s, on %s.\n", fleet, c.Server)
 	if c.Skew > 0 {
 		fmt.Fprintf(&text, "One node takes %s%% of the requests.\n", report.Number(100*c.Skew))
 	}
@@ -162,6 +172,10 @@ func (p *comparedPhase) faultTable() report.Table {
 func (p *comparedPhase) troubles() string {
 	var text string
 	for _, r := range p.Results {
+		if r.StartUp > 0 {
+			text += fmt.Sprintf("- %s first had %v to start, as nodes must join. Its row leaves out the %s script calls of that time.\n",
+				r.Name, r.StartUp, report.Number(r.StartUpScriptCalls))
+		}
 		if r.Shed > 0 {
 			text += fmt.Sprintf("- %s fell behind: %s requests waited %v for a caller and were shed.\n", r.Name, report.Number(r.Shed), drive.Patience)
 		}

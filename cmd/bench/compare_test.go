@@ -49,9 +49,9 @@ func compareRows(t *testing.T, flags string) map[string]comparedRow {
 func TestCompareIsTheDefaultCommand(t *testing.T) {
 	picture := filepath.Join(t.TempDir(), "flood.svg")
 	out, progress := benchOK(t, "--nodes 2 --callers 2 --rate 200 --duration 40ms --plot", picture)
-	assert.Contains(t, progress, "[15/15] flat-out: tokenlease\n")
-	for _, name := range []string{"redis_rate", "prefetch-100", "tokenlease-10", "tokenlease-100", "tokenlease"} {
-		assert.Equal(t, 3, strings.Count(out, "\n| "+name+" "), name)
+	assert.Contains(t, progress, "[18/18] users: tokenlease-standing\n")
+	for name, phases := range map[string]int{"redis_rate": 4, "prefetch-100": 3, "tokenlease-10": 3, "tokenlease-100": 3, "tokenlease": 4, "tokenlease-standing": 1} {
+		assert.Equal(t, phases, strings.Count(out, "\n| "+name+" "), name)
 	}
 	assert.Contains(t, out, "Timings on miniredis flatter leasing")
 	svg, err := os.ReadFile(picture)
@@ -89,6 +89,20 @@ func TestOnlyTextbookPrefetchingOvershootsInAFlood(t *testing.T) {
 	rows := compareRows(t, "--phases flood --nodes 2 --callers 8 --rate 500 --burst 100 --duration 2s --contenders prefetch-100,tokenlease")
 	assert.InDelta(t, 120, rows["prefetch-100"].Over, 100)
 	assert.Zero(t, rows["tokenlease"].Over)
+}
+
+func TestManyUsersOnAServerAndInTheSimulator(t *testing.T) {
+	const phase = " --phases users --nodes 2 --requests 500 --duration 2s --contenders tokenlease,tokenlease-standing"
+	simulated := compareRows(t, "--simulate"+phase)
+	assert.InDelta(t, 1000, simulated["tokenlease"].ScriptCallsPer1000, 10)
+	assert.InDelta(t, 32, simulated["tokenlease-standing"].ScriptCallsPer1000, 6, "16 heartbeats for each 500 requests")
+
+	for name, row := range compareRows(t, "--redis redis://"+redistest.Real(t).Addr()+phase) {
+		assert.Equal(t, simulated[name].IdealAdmitted, row.IdealAdmitted, name)
+		assert.Positive(t, row.ScriptCalls, name)
+		assert.InDelta(t, simulated[name].ScriptCallsPer1000, row.ScriptCallsPer1000, 400, name) // a busy machine joins late
+		assert.Zero(t, row.Over, name)
+	}
 }
 
 func TestFaults(t *testing.T) {
@@ -132,24 +146,30 @@ func TestRowsThatCouldMisleadSayWhy(t *testing.T) {
 
 func TestCompareNamesWhatIsWrongBeforeItRuns(t *testing.T) {
 	for flags, want := range map[string]string{
-		"--nodes 0":                      "--nodes",
-		"--rate -1":                      "--rate",
-		"--burst 0":                      "--burst",
-		"--load 1,NaN":                   "--load",
-		"--load +Inf":                    "at most 20,000,000 requests",
-		"--skew 1.5":                     "--skew",
-		"--duration 0s":                  "--duration",
-		"--latency -1ms":                 "--latency",
-		"--lease-size 0":                 "--lease-size",
-		"--nodes 2000":                   "--callers",
-		"--fault fire":                   "crash, freeze or loss",
-		"--fault crash --nodes 1":        "2 nodes",
-		"--fault crash --phases flood":   "fault",
-		"--phases calm":                  "steady, flood and flat-out",
-		"--contenders nobody":            "choose from",
-		"--contenders rueidislimiter":    "--redis",
-		"--plot a.gif":                   "a.gif",
-		"--plot a.svg --phases flat-out": "--plot",
+		"--nodes 0":                          "--nodes",
+		"--rate -1":                          "--rate",
+		"--burst 0":                          "--burst",
+		"--load 1,NaN":                       "--load",
+		"--load +Inf":                        "at most 20,000,000 requests",
+		"--skew 1.5":                         "--skew",
+		"--duration 0s":                      "--duration",
+		"--latency -1ms":                     "--latency",
+		"--lease-size 0":                     "--lease-size",
+		"--nodes 2000":                       "--callers",
+		"--fault fire":                       "crash, freeze or loss",
+		"--fault crash --nodes 1":            "2 nodes",
+		"--fault crash --phases flood":       "fault",
+		"--phases calm":                      "steady, flood, flat-out and users",
+		"--users 0":                          "--users",
+		"--zipf -1":                          "--zipf",
+		"--requests 1e9":                     "--requests",
+		"--user-limit many":                  "--user-limit",
+		"--simulate --phases flood":          "only the users phase",
+		"--simulate --contenders redis_rate": "only tokenlease",
+		"--contenders nobody":                "choose from",
+		"--contenders rueidislimiter":        "--redis",
+		"--plot a.gif":                       "a.gif",
+		"--plot a.svg --phases flat-out":     "--plot",
 	} {
 		complaint := benchFails(t, "compare "+flags)
 		assert.Contains(t, complaint, want, flags)

@@ -12,13 +12,14 @@ import (
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
-// longTrace is the number of requests beyond which only one fixed size runs by
-// default. On sparse traffic each costs a script run for every request.
-const longTrace = 500_000
+// longTrace is the number of requests beyond which no fixed size runs by default.
+// The verdict does not need them, and each costs a script run for most requests.
+const longTrace = 100_000
 
 type replayFlags struct {
 	simulationFlags
 	leaseSizes []int
+	contenders []string
 }
 
 func newReplayCommand() *cobra.Command {
@@ -32,13 +33,16 @@ FILE is an nginx or Apache access log, CSV with a header, or JSON Lines, and may
 Without it, or as "-", it is standard input. An access log's fields are called
 ip, user, time, method, path, status, bytes, referer and agent.`,
 		Example: `  bench replay access.log --limit 10/s --burst 20 --nodes 8
+  bench replay access.log --limit 100/m --scale 1000 --contenders tokenlease-standing
   bench replay calls.jsonl.gz --limit 90000/m --key-field org.id --cost-field usage.tokens`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, append(args, "-")[0]) },
 	}
 	flags := cmd.Flags()
 	f.registerFleet(flags, "10/s")
-	flags.IntSliceVar(&f.leaseSizes, "lease-size", nil, "fixed lease sizes to run beside the default (default: 10 requests' worth, and 100 if the burst holds that and the log is short)")
+	flags.IntSliceVar(&f.leaseSizes, "lease-size", nil, "fixed lease sizes to run beside the default (default: on a short log, 10 requests' worth, and 100 if the burst holds that)")
+	flags.StringSliceVar(&f.contenders, "contenders", nil, "simulate only these: tokenlease, tokenlease-standing, tokenlease-SIZE")
+	cmd.MarkFlagsMutuallyExclusive("contenders", "lease-size")
 	flags.DurationVar(&f.fleet.LeaseTTL, "lease-ttl", localcache.DefaultTTL, "of every tokenlease contender")
 	f.registerLog(flags)
 	f.registerOutput(flags, "the admissions of the key that the limit refuses most")
@@ -55,6 +59,16 @@ func (f *replayFlags) run(cmd *cobra.Command, path string) error {
 	if f.fleet.LeaseTTL < 10*time.Millisecond || f.fleet.LeaseTTL > 24*time.Hour {
 		return errors.New("--lease-ttl must be from 10ms to 24h")
 	}
+	var contenders []replay.Contender
+	for _, name := range f.contenders {
+		c, err := replay.ContenderNamed(name)
+		if err != nil {
+			return err
+		}
+		if !slices.Contains(contenders, c) {
+			contenders = append(contenders, c)
+		}
+	}
 	t, err := f.readLog(cmd.Context(), cmd, path)
 	if err != nil {
 		return err
@@ -63,14 +77,12 @@ func (f *replayFlags) run(cmd *cobra.Command, path string) error {
 
 	// A batch of 100 tokens would mean nothing where one request costs 2,000.
 	unit := tune.RoundCost(float64(t.Tokens) / float64(t.Requests))
-	config := replay.Config{Fleet: f.fleet, LeaseSizes: f.leaseSizes, Batch: 100 * unit}
-	if f.leaseSizes == nil {
-		config.LeaseSizes = []int{10 * unit}
-		if 100*unit <= f.fleet.Limit.Burst && t.Requests <= longTrace {
-			config.LeaseSizes = append(config.LeaseSizes, 100*unit)
-		}
+	obstacle := tune.StandingObstacle(f.fleet.Limit, t.Keys, float64(t.BusyRate))
+	if len(contenders) == 0 {
+		contenders = f.usualContenders(t.Requests, unit, obstacle == "")
 	}
-	bar := newBar(cmd.ErrOrStderr(), "replaying", t.Requests*int64(config.Passes()))
+	config := replay.Config{Fleet: f.fleet, Contenders: contenders, Batch: 100 * unit}
+	bar := newBar(cmd.ErrOrStderr(), "replaying", t.Requests*int64(len(contenders)))
 	config.Progress = bar.add
 	outcome, err := replay.Run(cmd.Context(), t, config)
 	bar.close()
@@ -79,8 +91,26 @@ func (f *replayFlags) run(cmd *cobra.Command, path string) error {
 	}
 
 	result := f.summarize(t, outcome)
+	result.judge(f.fleet.Nodes, obstacle)
 	if err := printResult(cmd.OutOrStdout(), f.json, result); err != nil || f.plot == "" {
 		return err
 	}
 	return f.timeline(outcome).Save(f.plot)
+}
+
+// usualContenders returns those that run when none is named. The unit is a request's usual cost.
+func (f *replayFlags) usualContenders(requests int64, unit int, standing bool) (contenders []replay.Contender) {
+	sizes := f.leaseSizes
+	if sizes == nil && requests <= longTrace {
+		if sizes = []int{10 * unit}; 100*unit <= f.fleet.Limit.Burst {
+			sizes = append(sizes, 100*unit)
+		}
+	}
+	for _, size := range sizes {
+		contenders = append(contenders, replay.Contender{LeaseSize: size})
+	}
+	if contenders = append(contenders, replay.Default); standing {
+		contenders = append(contenders, replay.Standing)
+	}
+	return contenders
 }

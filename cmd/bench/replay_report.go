@@ -10,7 +10,7 @@ import (
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/replay"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/trace"
-	"github.com/tokenlease/tokenlease/cmd/bench/internal/tune"
+	"github.com/tokenlease/tokenlease/internal/sim"
 )
 
 // A logSummary says how a log was read.
@@ -19,6 +19,7 @@ type logSummary struct {
 	Keys         int64          `json:"keys"`
 	Seconds      float64        `json:"seconds"` // at the chosen speed
 	Speed        float64        `json:"speed"`
+	Crowd        *trace.Crowd   `json:"crowd,omitempty"`
 	Fields       trace.Fields   `json:"fields"`
 	WholeSeconds bool           `json:"whole_seconds"`
 	FreeLines    int64          `json:"free_lines"`
@@ -29,7 +30,7 @@ type logSummary struct {
 
 func (f *simulationFlags) summarizeLog(t *trace.Trace) logSummary {
 	return logSummary{
-		Requests: t.Requests, Keys: t.Keys, Seconds: t.Duration.Seconds(), Speed: f.log.Speed, Fields: t.Fields,
+		Requests: t.Requests, Keys: t.Keys, Seconds: t.Duration.Seconds(), Speed: f.log.Speed, Crowd: t.Crowd, Fields: t.Fields,
 		WholeSeconds: t.WholeSeconds, FreeLines: t.Free, BadLines: t.BadLines, FirstBadLine: t.FirstBad, format: t.Format,
 	}
 }
@@ -39,6 +40,10 @@ func (s logSummary) describe() string {
 	fmt.Fprintf(&text, "%s for %s in %s", counted(s.Requests, "request"), counted(s.Keys, "key"), span(s.Seconds))
 	if s.Speed != 1 {
 		fmt.Fprintf(&text, ", at %s times the logged speed", report.Number(s.Speed))
+	}
+	if c := s.Crowd; c != nil {
+		fmt.Fprintf(&text, ".\nThat is %s times the clients of the log, which has %s for %s. The replay stops after %v; --duration sets that",
+			report.Number(c.Scale), counted(c.LoggedRequests, "request"), counted(c.LoggedKeys, "key"), c.Duration)
 	}
 	from := func(field, otherwise string) string {
 		if field == trace.None {
@@ -82,59 +87,45 @@ type replayed struct {
 	Results       []replayedRow `json:"results"`
 	TopKeys       []replay.Key  `json:"top_keys"`
 	TooSparse     bool          `json:"too_sparse"`
+	StandingPays  bool          `json:"standing_pays"`
 	Verdict       string        `json:"verdict"`
-	fleet         string
+	fleet, keysOf string
 }
 
 type replayedRow struct {
-	Name             string  `json:"name"`
-	Admitted         int64   `json:"admitted"`
-	ScriptCalls      int64   `json:"script_calls"`
-	Over             float64 `json:"over"`
-	ShareSaved       float64 `json:"share_saved"`
-	ShareOfIdeal     float64 `json:"share_of_ideal"`
-	WrongfulRefusals int64   `json:"wrongful_refusals"`
-	CrashLoss        float64 `json:"crash_loss"`
+	Name               string  `json:"name"`
+	Admitted           int64   `json:"admitted"`
+	ScriptCalls        int64   `json:"script_calls"`
+	CallsPer1000       float64 `json:"calls_per_1000"`
+	SteadyCallsPer1000 float64 `json:"steady_calls_per_1000"` // after sim.StartUp
+	Over               float64 `json:"over"`
+	ShareSaved         float64 `json:"share_saved"`
+	ShareOfIdeal       float64 `json:"share_of_ideal"`
+	WrongfulRefusals   int64   `json:"wrongful_refusals"`
+	CrashLoss          float64 `json:"crash_loss"`
 }
 
 func (f *replayFlags) summarize(t *trace.Trace, outcome replay.Report) replayed {
 	r := replayed{
-		logSummary: f.summarizeLog(t), IdealAdmitted: outcome.Default().IdealAdmitted, Oversize: outcome.Oversize,
-		TopKeys: outcome.Keys, fleet: f.describeFleet(),
+		logSummary: f.summarizeLog(t), IdealAdmitted: outcome.Results[0].IdealAdmitted, Oversize: outcome.Oversize,
+		TopKeys: outcome.Keys, fleet: f.describeFleet(), keysOf: outcome.KeysOf.Name(),
 	}
 	for _, c := range outcome.Results {
 		r.Results = append(r.Results, replayedRow{
 			Name: c.Name, Admitted: c.Admitted, ScriptCalls: c.Calls, Over: c.Over, ShareSaved: shareSaved(c.Calls, c.Requests),
+			CallsPer1000: c.CallsPer1000(), SteadyCallsPer1000: c.SteadyCallsPer1000(),
 			ShareOfIdeal: c.ShareOfIdeal(), WrongfulRefusals: c.WrongfulRefusals(), CrashLoss: math.Ceil(c.CrashLoss),
 		})
 	}
-	r.judge(f.fleet.Nodes)
 	return r
 }
 
 func shareSaved(calls, requests int64) float64 { return float64(requests-calls) / float64(requests) }
 
-func (r *replayed) judge(nodes int) {
-	ours := r.Results[len(r.Results)-1]
-	accuracy := fmt.Sprintf("admits %s of the ideal's tokens, with %s", report.Percent(ours.ShareOfIdeal), counted(ours.WrongfulRefusals, "wrongful refusal"))
-	switch {
-	case 2*r.Oversize > r.Requests:
-		r.Verdict = "Most requests cost more than the burst, so no limiter can admit them: raise --burst, or check the cost field."
-	// No limiter needs Redis to refuse a request that is larger than the burst.
-	case shareSaved(ours.ScriptCalls, r.Requests-r.Oversize) < tune.WorthSaving:
-		r.TooSparse = true
-		r.Verdict = fmt.Sprintf("This traffic is too sparse for leasing to help: tokenlease makes %s for %s, and %s. "+
-			"A lease pays where one node sees a key several times a second; the busiest key here averages %.2g a second on each node.",
-			counted(ours.ScriptCalls, "round trip"), counted(r.Requests, "request"), accuracy,
-			float64(r.TopKeys[0].Requests)/max(1, r.Seconds)/float64(nodes))
-	default:
-		r.Verdict = fmt.Sprintf("tokenlease saves %s of pure Redis's round trips, and %s.", report.Percent(ours.ShareSaved), accuracy)
-	}
-}
-
 const replayLegend = `
-A round trip is one script call for one key. The ideal is one central bucket with no latency; wrongful refusals
-are those beyond its own. Over is the most tokens by which any key's window exceeded burst + rate x its length.
+A round trip is one script call for one key, or a heartbeat. They are also given per 1,000 requests: for the whole
+run, and after the fleet's start. The ideal is one central bucket with no latency; wrongful refusals are those
+beyond its own. Over is the most tokens by which any key's window exceeded burst + rate x its length.
 Crash loss is the most tokens of one key that one node could have lost.
 `
 
@@ -146,12 +137,13 @@ func (r replayed) String() string {
 		fmt.Fprintf(&text, ", %s of them for a cost above the burst", report.Number(r.Oversize))
 	}
 
-	contenders := report.Table{{"contender", "round trips", "saved", "admitted", "of ideal", "wrongful refusals", "over", "crash loss"}}
+	contenders := report.Table{{"contender", "round trips", "saved", "per 1,000", "after " + sim.StartUp.String(), "admitted", "of ideal", "wrongful refusals", "over", "crash loss"}}
 	for _, c := range r.Results {
-		contenders.Add(c.Name, report.Number(c.ScriptCalls), report.Percent(c.ShareSaved), report.Number(c.Admitted),
+		contenders.Add(c.Name, report.Number(c.ScriptCalls), report.Percent(c.ShareSaved),
+			report.Number(c.CallsPer1000), report.Number(c.SteadyCallsPer1000), report.Number(c.Admitted),
 			report.Percent(c.ShareOfIdeal), report.Number(c.WrongfulRefusals), report.Number(c.Over), report.Number(c.CrashLoss))
 	}
-	keys := report.Table{{"key", "requests", "ideal refuses", "tokenlease refuses", "round trips", "saved"}}
+	keys := report.Table{{"key", "requests", "ideal refuses", r.keysOf + " refuses", "round trips", "saved"}}
 	for _, k := range r.TopKeys {
 		keys.Add(quotedKey(k.Key), report.Number(k.Requests), report.Number(k.Requests-k.IdealAdmitted),
 			report.Number(k.Requests-k.Admitted), report.Number(k.Calls), report.Percent(shareSaved(k.Calls, k.Requests)))

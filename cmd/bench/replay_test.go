@@ -63,7 +63,8 @@ func TestReplayReportsBadLinesKeysAndSparseTraffic(t *testing.T) {
 		"3 requests for 2 keys in 1m0s, at 2 times the logged speed",
 		"Skipped 1 bad line; the first is line 4",
 		`| "007" `, `| "\x1b[31m<b>" `, "| tokenlease-5 ",
-		"too sparse for leasing to help",
+		"too sparse for the default options to help",
+		"needs about 50 requests a second on a node, and here a busy node gets 1.",
 	} {
 		assert.Contains(t, out, want)
 	}
@@ -82,18 +83,52 @@ func TestReplayScalesItsSizesToTheCosts(t *testing.T) {
 	assert.Contains(t, out, "raise --burst")
 }
 
+// visitorsLog holds 100 seconds in which a new visitor comes each second, and makes three requests.
+func visitorsLog() string {
+	log := "time,key\n"
+	for i := range 100 {
+		log += fmt.Sprintf("%[1]d.1,v%[1]d\n%[1]d.4,v%[1]d\n%[1]d.8,v%[1]d\n", i)
+	}
+	return log
+}
+
+func TestReplayRecommendsTheStandingLeaseForACrowd(t *testing.T) {
+	path := saveLog(t, visitorsLog())
+	out, _ := benchOK(t, "replay --json --limit 100/m --nodes 2 --scale 100 --duration 8s --contenders tokenlease,tokenlease-standing", path)
+	var got replayed
+	require.NoError(t, json.Unmarshal([]byte(out), &got))
+	assert.InDelta(t, 100*3*8, got.Requests, 20)
+	require.Len(t, got.Results, 4)
+	ours, standing := got.Results[2], got.Results[3]
+	assert.InDelta(t, 1000, ours.SteadyCallsPer1000, 2)
+	assert.InDelta(t, 1000*16/300, standing.SteadyCallsPer1000, 4, "heartbeats alone")
+	assert.InDelta(t, 170, standing.CallsPer1000, 70, "the start goes to Redis")
+	assert.True(t, got.StandingPays)
+	assert.False(t, got.TooSparse)
+	assert.Contains(t, got.Verdict, "every node")
+
+	out, _ = benchOK(t, "replay --limit 100/m --scale 2 --sticky --contenders tokenlease-standing", path)
+	assert.Contains(t, out, "2 times the clients of the log, which has 300 requests for 100 keys. The replay stops after 1m40s")
+	assert.Contains(t, out, "does not pay here")
+	assert.NotContains(t, out, "| tokenlease  ")
+	assert.Contains(t, benchFails(t, "replay --scale 1000000 --duration 1h "+path), "lower --scale or --duration")
+}
+
 func TestReplayNamesTheCause(t *testing.T) {
 	for flags, want := range map[string]string{
-		"--limit 10":         "--limit",
-		"--limit unlimited":  "--limit",
-		"--burst 0":          "--burst",
-		"--nodes 0":          "--nodes",
-		"--latency -1s":      "--latency",
-		"--speed NaN":        "--speed",
-		"--lease-size 0":     "--lease-size",
-		"--lease-ttl 1ms":    "--lease-ttl",
-		"--plot picture.gif": ".svg or .png",
-		"":                   "open absent.log",
+		"--limit 10":                "--limit",
+		"--limit unlimited":         "--limit",
+		"--burst 0":                 "--burst",
+		"--nodes 0":                 "--nodes",
+		"--latency -1s":             "--latency",
+		"--speed NaN":               "--speed",
+		"--scale 0":                 "--scale",
+		"--duration 1m":             "--duration needs --scale",
+		"--contenders tokenlease-0": "choose from",
+		"--lease-size 0":            "--lease-size",
+		"--lease-ttl 1ms":           "--lease-ttl",
+		"--plot picture.gif":        ".svg or .png",
+		"":                          "open absent.log",
 	} {
 		assert.Contains(t, benchFails(t, "replay absent.log "+flags), want)
 	}

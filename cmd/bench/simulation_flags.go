@@ -38,7 +38,7 @@ func (f *simulationFlags) registerFleet(flags *pflag.FlagSet, limit string) {
 }
 
 // logFlags names the flags that registerLog adds.
-var logFlags = []string{"time-field", "key-field", "cost-field", "time-format", "speed"}
+var logFlags = []string{"time-field", "key-field", "cost-field", "time-format", "speed", "scale", "duration", "sticky"}
 
 func (f *simulationFlags) registerLog(flags *pflag.FlagSet) {
 	flags.StringVar(&f.log.Fields.Time, "time-field", "", "the `name` of the log's time field (default: timestamp, time, ts and the like)")
@@ -46,6 +46,9 @@ func (f *simulationFlags) registerLog(flags *pflag.FlagSet) {
 	flags.StringVar(&f.log.Fields.Cost, "cost-field", "", "the `name` of its cost field, or none (default: cost, tokens and the like, or else 1 a request)")
 	flags.StringVar(&f.log.TimeFormat, "time-format", "", "one of "+trace.TimeFormats+", or a Go `layout` (default: from the values)")
 	flags.Float64Var(&f.log.Speed, "speed", 1, "play the log this many times faster; the limit stays as it is")
+	flags.IntVar(&f.log.Scale, "scale", 1, "play the log as if this many times as many clients came, each under a new key")
+	flags.DurationVar(&f.log.Duration, "duration", 0, "of a scaled log, in virtual time (default: for about 350,000 requests, and at least 10s)")
+	flags.BoolVar(&f.log.Sticky, "sticky", false, "send all of a key's requests to one node")
 }
 
 func (f *simulationFlags) registerOutput(flags *pflag.FlagSet, picture string) {
@@ -57,6 +60,8 @@ const (
 	// With more nodes a simulation would measure little but their start.
 	maxSimulatedNodes   = 10_000
 	maxSimulatedLatency = time.Second
+	maxScale            = 1_000_000
+	maxScaledDuration   = 365 * 24 * time.Hour
 )
 
 // prepare checks the flags, and completes the fleet from them.
@@ -68,7 +73,7 @@ func (f *simulationFlags) prepare(given func(flag string) bool) error {
 	if given("burst") {
 		limit = limit.WithBurst(f.burst)
 	}
-	f.fleet.Limit, f.log.Nodes = limit, f.fleet.Nodes
+	f.fleet.Limit, f.log.Nodes, f.log.Seed = limit, f.fleet.Nodes, f.fleet.Seed
 	switch {
 	case limit.Rate <= 0 || limit.Rate == lease.Unlimited.Rate:
 		return errors.New("--limit must be above 0, and not unlimited")
@@ -80,6 +85,10 @@ func (f *simulationFlags) prepare(given func(flag string) bool) error {
 		return fmt.Errorf("--latency must be from 0 to %v", maxSimulatedLatency)
 	case !(f.log.Speed > 0 && f.log.Speed <= 1e9):
 		return errors.New("--speed must be above 0, and at most 1e9")
+	case f.log.Scale < 1 || f.log.Scale > maxScale:
+		return fmt.Errorf("--scale must be from 1 to %s", report.Number(maxScale))
+	case given("duration") && (f.log.Scale == 1 || f.log.Duration <= 0 || f.log.Duration > maxScaledDuration):
+		return errors.New("--duration needs --scale, and must be above 0 and at most 8760h")
 	case f.plot != "":
 		err = report.CheckPlotPath(f.plot)
 	}
@@ -87,7 +96,11 @@ func (f *simulationFlags) prepare(given func(flag string) bool) error {
 }
 
 func (f *simulationFlags) describeFleet() string {
-	return fmt.Sprintf("%s, %v from Redis, with a limit of %v for each key", counted(int64(f.fleet.Nodes), "node"), f.fleet.RoundTrip, f.fleet.Limit)
+	nodes := counted(int64(f.fleet.Nodes), "node")
+	if f.log.Sticky {
+		nodes += " with sticky clients"
+	}
+	return fmt.Sprintf("%s, %v from Redis, with a limit of %v for each key", nodes, f.fleet.RoundTrip, f.fleet.Limit)
 }
 
 // readLog reads the file at path, or standard input if that is "-".

@@ -37,11 +37,11 @@ func newTuneCommand() *cobra.Command {
 	var f tuneFlags
 	cmd := &cobra.Command{
 		Use:   "tune",
-		Short: "Recommend a lease size and TTL for your service",
-		Long: `Recommend a lease size and TTL for your service.
+		Short: "Recommend options for your service",
+		Long: `Recommend options for your service.
 
 Describe the fleet and its traffic, or give a log with --trace. The command simulates
-fixed sizes and TTLs beside the default, and prints the Go options that it recommends.`,
+fixed sizes, TTLs and the standing lease beside the default, and prints the Go options that it recommends.`,
 		Example: `  bench tune --nodes 8 --limit 10000/s --burst 1000 --load 0.8 --max-loss 100
   bench tune --nodes 50 --limit 500/s --keys 200 --requests 50000 --latency 5ms --max-calls 10000
   bench tune --limit 10/s --burst 20 --trace access.log`,
@@ -96,6 +96,10 @@ func (f *tuneFlags) run(cmd *cobra.Command) error {
 	}
 
 	settings := tune.Settings(f.fleet, workload.MeanCost, f.budget)
+	obstacle := tune.StandingObstacle(f.fleet.Limit, workload.Keys, workload.BusyRate)
+	if obstacle == "" { // it takes longest, so it starts early
+		settings = slices.Insert(settings, 1, tune.Standing)
+	}
 	bar := newBar(cmd.ErrOrStderr(), "simulating", int64(len(settings)))
 	outcomes, err := tune.Sweep(cmd.Context(), f.fleet, workload, settings, func() { bar.add(1) })
 	bar.close()
@@ -104,6 +108,9 @@ func (f *tuneFlags) run(cmd *cobra.Command) error {
 	}
 
 	result.fill(outcomes, f.budget)
+	if obstacle != "" && workload.Keys > 1 {
+		result.Reasons = append(result.Reasons, obstacle)
+	}
 	if err := printResult(cmd.OutOrStdout(), f.json, result); err != nil || f.plot == "" {
 		return err
 	}

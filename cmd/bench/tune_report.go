@@ -53,6 +53,9 @@ func (t tuned) String() string {
 		if !r.WithinBudget {
 			notes = append(notes, "over budget")
 		}
+		if r.Standing {
+			notes = append(notes, "calls after the fleet's start")
+		}
 		if r.CutAt > 0 {
 			notes = append(notes, "first "+span(r.CutAt.Seconds())+" only")
 		}

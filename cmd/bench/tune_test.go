@@ -38,6 +38,15 @@ func TestTuneSaysWhenNothingMeetsTheBudget(t *testing.T) {
 	assert.NotContains(t, out, "lease.New")
 }
 
+func TestTuneRecommendsTheStandingLeaseWhereNodesAreBusy(t *testing.T) {
+	out := tuneOK(t, "--limit 10/s --keys 5000 --requests 400")
+	assert.Regexp(t, `\| the standing lease +\| (39|40|41)`, out, "16 heartbeats for each 400 requests")
+	assert.Contains(t, out, "SCAN")
+	assert.Contains(t, out, "lease.New(store, name, limit, lease.WithStandingLease())")
+
+	assert.Contains(t, tuneOK(t, "--limit 10/s --keys 5000 --requests 20"), "here a busy node gets 10.")
+}
+
 func TestTuneOnATrace(t *testing.T) {
 	var got struct {
 		Trace       struct{ Requests int }

@@ -1,4 +1,4 @@
-// Package drive offers traffic for one key to a fleet of limiters in real time,
+// Package drive offers traffic to a fleet of limiters in real time,
 // breaks the fleet's network if asked, and has the oracle judge the result.
 package drive
 
@@ -24,8 +24,8 @@ import (
 // It bounds the backlog of a contender that cannot keep up.
 const Patience = 250 * time.Millisecond
 
-// With one key on a node, each script call on the wire is one key synced.
-const key = "key"
+// key is the one key of a load that is not for many users.
+var key = traffic.Key(0)
 
 // A Node is a limiter and its network to Redis.
 type Node struct {
@@ -43,26 +43,32 @@ type Load struct {
 	// FlatOut takes the place of Arrivals: callers never rest.
 	FlatOut bool
 	Fault   Fault
+	// ManyKeys says that the Arrivals are for many keys, so that one script call on the wire may sync several.
+	ManyKeys bool
+	// StartUp is the first part of Duration. Its calls are judged, but are neither counted nor timed.
+	StartUp time.Duration
 }
 
 // An Admission is a call that the fleet admitted.
 type Admission struct {
 	Node       int
+	Key        string
 	Start, End time.Duration
 }
 
 // A Result is what a fleet did with a load.
 type Result struct {
 	oracle.Score
-	Wire       faultnet.Counts // of all nodes, during the run
-	Elapsed    time.Duration
-	Latency    *hdrhistogram.Histogram // nanoseconds from call to return, of every call
-	Failed     int64                   // calls that returned an error
-	Err        error                   // one of those
-	Shed       int64                   // requests that never reached the limiter
-	Admissions []Admission             // in order of End
-	Ideal      []time.Duration         // when one central bucket admits; nil if flat out
-	Loss       Loss                    // of a crash
+	Wire           faultnet.Counts // of all nodes, during the run; Scripts has one for each key synced
+	StartUpScripts int64           // those that Wire leaves out
+	Elapsed        time.Duration
+	Latency        *hdrhistogram.Histogram // nanoseconds from call to return, of every call
+	Failed         int64                   // calls that returned an error
+	Err            error                   // one of those
+	Shed           int64                   // requests that never reached the limiter
+	Admissions     []Admission             // in order of End
+	Ideal          []time.Duration         // when one central bucket admits; nil if flat out
+	Loss           Loss                    // of a crash
 }
 
 // Decisions is the number of calls that were admitted or refused.
@@ -80,7 +86,7 @@ func (l Load) Run(ctx context.Context, nodes []Node) (*Result, error) {
 		if l.crashed(node, a.At) { // a load balancer moves its requests to the others
 			node = 1 + i%(len(nodes)-1)
 		}
-		queues[node].due = append(queues[node].due, a.At)
+		queues[node].due = append(queues[node].due, a)
 	}
 	parts := make([]*Result, len(nodes)*l.Callers)
 	for i := range parts {
@@ -88,22 +94,27 @@ func (l Load) Run(ctx context.Context, nodes []Node) (*Result, error) {
 	}
 	runtime.GC() // so that no contender pays for the one before
 
-	before, total, start := wire(nodes), newResult(), time.Now()
+	atStart, total, start := l.wire(nodes), newResult(), time.Now()
 	var wg sync.WaitGroup
 	for i, part := range parts {
 		node := i % len(nodes)
-		c := caller{node: node, allow: nodes[node].Allow, start: start, result: part}
+		c := caller{node: node, allow: nodes[node].Allow, start: start, startUp: l.StartUp, result: part}
 		if l.FlatOut {
 			wg.Go(func() { c.flatOut(ctx, l.Duration) })
 		} else {
 			wg.Go(func() { c.serve(ctx, &queues[node]) })
 		}
 	}
+	before := atStart
+	if l.StartUp > 0 && sleepUntil(ctx, start.Add(l.StartUp)) {
+		before = l.wire(nodes)
+		total.StartUpScripts = before.Scripts - atStart.Scripts
+	}
 	total.Loss = l.injectFault(ctx, nodes, start)
 	sleepUntil(ctx, start.Add(l.Duration))
 	wg.Wait()
 	total.Elapsed = time.Since(start)
-	after := wire(nodes)
+	after := l.wire(nodes)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -130,7 +141,7 @@ func (l Load) judge(r *Result) {
 	}
 	slices.SortFunc(r.Admissions, func(a, b Admission) int { return cmp.Compare(a.End, b.End) })
 	for _, a := range r.Admissions {
-		judge.Admit(traffic.Arrival{At: a.Start, Key: key, N: 1}, a.End)
+		judge.Admit(traffic.Arrival{At: a.Start, Key: a.Key, N: 1}, a.End)
 	}
 	r.Score = judge.Score()
 	if l.FlatOut { // such callers would have taken every token of a central bucket
@@ -140,38 +151,42 @@ func (l Load) judge(r *Result) {
 	}
 }
 
-func wire(nodes []Node) (sum faultnet.Counts) {
+func (l Load) wire(nodes []Node) (sum faultnet.Counts) {
 	for _, node := range nodes {
 		counts := node.Network.Counts()
+		if l.ManyKeys && node.Syncs != nil {
+			counts.Scripts = node.Syncs()
+		}
 		sum.RoundTrips += counts.RoundTrips
 		sum.Scripts += counts.Scripts
 	}
 	return sum
 }
 
-// A queue is the times of one node's requests. Its callers take them in turn.
+// A queue is one node's requests. Its callers take them in turn.
 type queue struct {
-	due   []time.Duration
+	due   []traffic.Arrival
 	taken atomic.Int64
 }
 
 type caller struct {
-	node   int
-	allow  func(context.Context, string) (bool, error)
-	start  time.Time
-	result *Result
+	node    int
+	allow   func(context.Context, string) (bool, error)
+	start   time.Time
+	startUp time.Duration
+	result  *Result
 }
 
 func (c caller) serve(ctx context.Context, q *queue) {
 	for {
 		i := int(q.taken.Add(1)) - 1
-		if i >= len(q.due) || !sleepUntil(ctx, c.start.Add(q.due[i])) {
+		if i >= len(q.due) || !sleepUntil(ctx, c.start.Add(q.due[i].At)) {
 			return
 		}
-		if now := time.Since(c.start); now-q.due[i] > Patience {
+		if now := time.Since(c.start); now-q.due[i].At > Patience {
 			c.result.Shed++
 		} else {
-			c.decide(ctx, now)
+			c.decide(ctx, q.due[i].Key, now)
 		}
 	}
 }
@@ -185,23 +200,26 @@ func (c caller) flatOut(ctx context.Context, d time.Duration) {
 			if now >= d {
 				return
 			}
-			now = c.decide(ctx, now)
+			now = c.decide(ctx, key, now)
 		}
 		runtime.Gosched()
 	}
 }
 
 // decide makes one call, and returns when it ended.
-func (c caller) decide(ctx context.Context, start time.Duration) (end time.Duration) {
+func (c caller) decide(ctx context.Context, key string, start time.Duration) (end time.Duration) {
 	admitted, err := c.allow(ctx, key)
 	end = time.Since(c.start)
+	if admitted && err == nil {
+		c.result.Admissions = append(c.result.Admissions, Admission{Node: c.node, Key: key, Start: start, End: end})
+	}
+	if start < c.startUp {
+		return end
+	}
 	_ = c.result.Latency.RecordValue(int64(min(end-start, time.Hour))) // fails only out of range
-	switch {
-	case err != nil:
+	if err != nil {
 		c.result.Failed++
 		c.result.Err = err
-	case admitted:
-		c.result.Admissions = append(c.result.Admissions, Admission{Node: c.node, Start: start, End: end})
 	}
 	return end
 }

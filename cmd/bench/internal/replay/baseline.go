@@ -42,7 +42,11 @@ func (r *Report) runBaselines(ctx context.Context, t *trace.Trace, c Config) err
 		if b == nil {
 			b = newBaseline(a.Key, c)
 		}
-		b.offer(a)
+		calls := b.calls
+		if b.offer(a); a.At < sim.StartUp {
+			total.StartUpRequests++
+			total.StartUpCalls += b.calls - calls
+		}
 		if a.N > c.Fleet.Limit.Burst {
 			r.Oversize++
 		}
@@ -59,6 +63,7 @@ func (r *Report) runBaselines(ctx context.Context, t *trace.Trace, c Config) err
 
 	// Pure Redis is the ideal, at one call for each request.
 	pure := Result{Name: "pure-redis", Result: sim.Result{Score: total.Score, Calls: total.Requests}}
+	pure.StartUpRequests, pure.StartUpCalls = total.StartUpRequests, total.StartUpRequests
 	pure.Admitted, pure.Tokens, pure.Over = total.IdealAdmitted, total.IdealTokens, 0
 	prefetch := Result{Name: "prefetch-" + strconv.Itoa(c.Batch), Result: total}
 	r.follow(t, c, &pure, &prefetch)

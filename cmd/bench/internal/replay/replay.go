@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -18,22 +17,20 @@ import (
 
 // Config describes the fleet and the contenders.
 type Config struct {
-	Fleet      sim.Config // its LeaseSize and hooks are ignored
-	LeaseSizes []int      // run beside the default
-	Batch      int        // of textbook prefetching
+	Fleet      sim.Config  // its LeaseSize, Standing and hooks are ignored
+	Contenders []Contender // at least one
+	Batch      int         // of textbook prefetching
 	// Progress is called, from many goroutines, with counts of requests done. They
-	// add up to Passes times the trace's requests.
+	// add up to the trace's requests for each contender.
 	Progress func(requests int)
 }
 
-// Passes returns how many times Run simulates the trace.
-func (c Config) Passes() int { return len(c.LeaseSizes) + 1 }
-
 // A Report is the outcome of a replay.
 type Report struct {
-	Results  []Result // pure Redis, prefetching, the fixed sizes, and the default
-	Keys     []Key    // the busiest and the most refused, busiest first
-	Oversize int64    // requests that cost more than the burst
+	Results  []Result  // pure Redis, prefetching, and the Contenders
+	Keys     []Key     // the busiest and the most refused, busiest first
+	KeysOf   Contender // whose results Keys has: the default, or else the last
+	Oversize int64     // requests that cost more than the burst
 
 	// The key that the limit refuses most, or else the busiest, is followed over time.
 	Followed string
@@ -48,7 +45,7 @@ type Result struct {
 	Followed []float64 // the tokens that it admitted of Report.Followed, in each step
 }
 
-// A Key is one key's part in the default's result.
+// A Key is one key's part in a contender's result.
 type Key struct {
 	Key           string `json:"key"`
 	Requests      int64  `json:"requests"`
@@ -57,43 +54,41 @@ type Key struct {
 	Calls         int64  `json:"script_calls"`
 }
 
-// Default returns the result of tokenlease with its adaptive lease.
-func (r Report) Default() Result { return r.Results[len(r.Results)-1] }
-
 // Run replays the trace through every contender.
 func Run(ctx context.Context, t *trace.Trace, c Config) (Report, error) {
 	r := Report{Step: step(t.Duration)}
+	if !slices.Contains(c.Contenders, Default) {
+		r.KeysOf = c.Contenders[len(c.Contenders)-1]
+	}
 	// The baselines are quick, and tell which keys to watch in the slow runs.
 	if err := r.runBaselines(ctx, t, c); err != nil {
 		return r, err
 	}
 	baselines := len(r.Results)
-	r.Results = append(r.Results, make([]Result, c.Passes())...)
+	r.Results = append(r.Results, make([]Result, len(c.Contenders))...)
 
 	// The simulations all start at once, however few the cores. If they took turns,
 	// the last would run alone and leave the other cores idle.
 	var group errgroup.Group
-	for i, size := range append(slices.Clone(c.LeaseSizes), 0) {
+	for i, contender := range c.Contenders {
 		group.Go(func() (err error) {
-			r.Results[baselines+i], err = r.simulate(ctx, t, c, size)
+			r.Results[baselines+i], err = r.simulate(ctx, t, c, contender)
 			return err
 		})
 	}
 	return r, cmp.Or(group.Wait(), t.Err())
 }
 
-func (r *Report) simulate(ctx context.Context, t *trace.Trace, c Config, size int) (Result, error) {
-	result := Result{Name: "tokenlease"}
+func (r *Report) simulate(ctx context.Context, t *trace.Trace, c Config, contender Contender) (Result, error) {
+	result := Result{Name: contender.Name()}
 	watched := map[string]*Key{}
-	if size > 0 {
-		result.Name += "-" + strconv.Itoa(size)
-	} else {
+	if contender == r.KeysOf {
 		for i := range r.Keys {
 			watched[r.Keys[i].Key] = &r.Keys[i]
 		}
 	}
 	config := c.Fleet
-	config.LeaseSize = size
+	config.LeaseSize, config.Standing = contender.LeaseSize, contender.Standing
 	config.OnSync = func(key string) {
 		if k := watched[key]; k != nil {
 			k.Calls++

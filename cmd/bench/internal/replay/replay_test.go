@@ -38,7 +38,7 @@ func (d *diary) read(t *testing.T, nodes int) *trace.Trace {
 func config(nodes int, limit lease.Limit) Config {
 	return Config{
 		Fleet:      sim.Config{Nodes: nodes, Limit: limit, RoundTrip: time.Millisecond},
-		LeaseSizes: []int{10}, Batch: 100, Progress: func(int) {},
+		Contenders: []Contender{{LeaseSize: 10}, Default}, Batch: 100, Progress: func(int) {},
 	}
 }
 
@@ -60,7 +60,7 @@ func TestQuietThenFlood(t *testing.T) {
 	r, err := Run(t.Context(), d.read(t, 4), c)
 	require.NoError(t, err)
 	require.Len(t, r.Results, 4)
-	pure, prefetch, fixed, adaptive := r.Results[0], r.Results[1], r.Results[2], r.Default()
+	pure, prefetch, fixed, adaptive := r.Results[0], r.Results[1], r.Results[2], r.Results[3]
 	assert.Equal(t, []string{"pure-redis", "prefetch-100", "tokenlease-10", "tokenlease"}, []string{pure.Name, prefetch.Name, fixed.Name, adaptive.Name})
 
 	assert.EqualValues(t, 100+500+999, pure.Admitted)
@@ -79,7 +79,7 @@ func TestQuietThenFlood(t *testing.T) {
 	}
 	assert.InDelta(t, 5100, sum(r.Offered), 0)
 	assert.Equal(t, []Key{{"a", 5100, pure.Admitted, adaptive.Admitted, adaptive.Calls}}, r.Keys)
-	assert.EqualValues(t, 5100*c.Passes(), progress.Load())
+	assert.EqualValues(t, 5100*len(c.Contenders), progress.Load())
 }
 
 func TestTheKeysThatMatter(t *testing.T) {

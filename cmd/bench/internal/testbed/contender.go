@@ -31,7 +31,9 @@ type Node struct {
 	Allow func(ctx context.Context, key string) (bool, error)
 	// CrashLoss returns the most tokens that would be lost if the node died now.
 	CrashLoss func() float64
-	Close     func() error
+	// Syncs returns the keys synced and heartbeats sent so far. It is nil for a peer.
+	Syncs func() int64
+	Close func() error
 }
 
 // A Contender is a kind of limiter.
@@ -45,6 +47,9 @@ type Contender struct {
 // Tokenlease is tokenlease with its default options.
 var Tokenlease = leasing("tokenlease")
 
+// Standing is tokenlease with WithStandingLease.
+var Standing = leasing("tokenlease-standing", lease.WithStandingLease())
+
 // Fixed returns tokenlease with WithLeaseSize(size).
 func Fixed(size int) Contender {
 	return leasing(fixedPrefix+strconv.Itoa(size), lease.WithLeaseSize(size))
@@ -55,7 +60,7 @@ const fixedPrefix = "tokenlease-"
 // ContenderNamed returns the contender with that name. "tokenlease-N" is Fixed(N).
 func ContenderNamed(name string) (Contender, error) {
 	var names []string
-	for _, c := range []Contender{RedisRate, RedisRatePipelined, Rueidis, Prefetch, Tokenlease} {
+	for _, c := range []Contender{RedisRate, RedisRatePipelined, Rueidis, Prefetch, Tokenlease, Standing} {
 		if c.Name == name {
 			return c, nil
 		}
@@ -82,6 +87,7 @@ func leasing(name string, opts ...lease.Option) Contender {
 				return d.Allowed, err
 			},
 			CrashLoss: func() float64 { return lim.Stats().CrashLoss },
+			Syncs:     func() int64 { return int64(lim.Stats().Syncs) },
 			Close:     func() error { return errors.Join(lim.Close(), rdb.Close()) },
 		}, nil
 	}}

@@ -12,7 +12,9 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,7 +26,14 @@ type Options struct {
 	Fields     Fields
 	TimeFormat string  // one of TimeFormats, or a Go time layout; empty is worked out from the values
 	Nodes      int     // each request goes to one of them at random
+	Sticky     bool    // or else all of a key's requests go to one node
 	Speed      float64 // 60 plays an hour in a minute
+
+	// A Scale above 1 plays that many copies of the log at once, each under new keys and
+	// from a random point, for Duration. A Duration of 0 is chosen to suit.
+	Scale    int
+	Duration time.Duration
+	Seed     uint64
 }
 
 // A Trace is a log that has been read. Its arrivals start at time 0, and may be
@@ -33,6 +42,9 @@ type Trace struct {
 	Summary
 	Keys     int64
 	Duration time.Duration // up to the last arrival, at the chosen speed
+	// BusyRate is the requests a second on a node that the busiest fifth of the requests meet there.
+	BusyRate int
+	Crowd    *Crowd // nil unless the log was scaled
 
 	options       Options
 	byKey, byTime *spool
@@ -46,18 +58,26 @@ func Read(ctx context.Context, r io.Reader, options Options) (*Trace, error) {
 	if options.Nodes < 1 || !(options.Speed > 0) {
 		return nil, fmt.Errorf("nodes and speed must be positive, not %d and %g", options.Nodes, options.Speed)
 	}
-	t := &Trace{
+	t := newTrace(options)
+	if err := t.load(ctx, r); err != nil {
+		t.Close()
+		return nil, err
+	}
+	if options.Scale > 1 {
+		defer t.Close()
+		return t.crowd(ctx)
+	}
+	return t, nil
+}
+
+func newTrace(options Options) *Trace {
+	return &Trace{
 		options: options,
 		byKey: newSpool(func(a, b traffic.Arrival) int {
 			return cmp.Or(strings.Compare(a.Key, b.Key), cmp.Compare(a.At, b.At))
 		}),
 		byTime: newSpool(func(a, b traffic.Arrival) int { return cmp.Compare(a.At, b.At) }),
 	}
-	if err := t.load(ctx, r); err != nil {
-		t.Close()
-		return nil, err
-	}
-	return t, nil
 }
 
 func (t *Trace) load(ctx context.Context, r io.Reader) (err error) {
@@ -67,8 +87,12 @@ func (t *Trace) load(ctx context.Context, r io.Reader) (err error) {
 	if span := t.last - t.first + time.Second; float64(span)/t.options.Speed > float64(maxDuration) {
 		return fmt.Errorf("the requests span %.3g years: check the time field and the speed", float64(span)/t.options.Speed/float64(year))
 	}
-	t.byKey.seal()
+	return t.sort(ctx)
+}
 
+// sort completes a trace whose requests are all in byKey.
+func (t *Trace) sort(ctx context.Context) error {
+	t.byKey.seal()
 	var key string
 	for a := range t.ByKey() {
 		if a.Key != key { // no key is empty
@@ -81,7 +105,34 @@ func (t *Trace) load(ctx context.Context, r io.Reader) (err error) {
 		}
 	}
 	t.byTime.seal()
+	t.BusyRate = t.busyRate()
 	return t.Err()
+}
+
+func (t *Trace) busyRate() int {
+	requestsAt := map[int]int64{} // by the rate of their node in their second
+	counts, second := map[int]int{}, time.Duration(0)
+	endSecond := func() {
+		for _, count := range counts {
+			requestsAt[count] += int64(count)
+		}
+		clear(counts)
+	}
+	for a := range t.ByTime() {
+		if a.At/time.Second != second {
+			endSecond()
+			second = a.At / time.Second
+		}
+		counts[a.Node]++
+	}
+	endSecond()
+	var quieter int64
+	for _, rate := range slices.Sorted(maps.Keys(requestsAt)) {
+		if quieter += requestsAt[rate]; 5*quieter > 4*t.Requests {
+			return rate
+		}
+	}
+	return 0
 }
 
 // ByTime yields the arrivals in time order.
@@ -90,6 +141,9 @@ func (t *Trace) ByTime() iter.Seq[traffic.Arrival] { return t.byTime.all() }
 // ByKey yields the same arrivals one key after another, each in time order.
 func (t *Trace) ByKey() iter.Seq[traffic.Arrival] {
 	logged := t.byKey.all()
+	if t.Crowd != nil { // its arrivals are ready to play
+		return logged
+	}
 	if t.WholeSeconds {
 		logged = spread(logged)
 	}
@@ -104,7 +158,9 @@ func (t *Trace) ByKey() iter.Seq[traffic.Arrival] {
 				key = a.Key
 				seed.Seed(uint64(a.At), 1)
 			}
-			a.Node = balancer.IntN(t.options.Nodes)
+			if a.Node = balancer.IntN(t.options.Nodes); t.options.Sticky {
+				a.Node = traffic.StickyNode(a.Key, t.options.Nodes)
+			}
 			a.At = time.Duration(float64(a.At) / t.options.Speed)
 			if !yield(a) {
 				return

@@ -188,6 +188,28 @@ func TestNodesGetEqualSharesInBothOrders(t *testing.T) {
 	assert.InDeltaSlice(t, []int{500, 500, 500, 500}, once[:], 80)
 }
 
+func TestACrowdHasTheLogsClientsManyTimesOver(t *testing.T) {
+	log := "time,key\n"
+	for i := range 600 { // 2 a second, from a new client every 5 s
+		log += fmt.Sprintf("%g,k%d\n", float64(i)/2, i/10)
+	}
+	for _, sticky := range []bool{false, true} {
+		for _, scale := range []int{1, 200} {
+			trace := mustRead(t, log, Options{Nodes: 4, Sticky: sticky, Scale: scale, Duration: 20 * time.Second})
+			places := map[traffic.Arrival]bool{}
+			for a := range trace.ByTime() {
+				places[traffic.Arrival{Key: a.Key, Node: a.Node}] = true
+			}
+			assert.Equal(t, sticky, int64(len(places)) == trace.Keys)
+			if scale > 1 {
+				assert.EqualValues(t, 200*2*20, trace.Requests)
+				assert.InDelta(t, 200*5, trace.Keys, 50)
+				assert.InDelta(t, 110, trace.BusyRate, 15)
+			}
+		}
+	}
+}
+
 func TestABadLineSpoilsOnlyItself(t *testing.T) {
 	for line, reason := range map[string]string{
 		"soon,a,1":                               `time "soon" is not a number`,

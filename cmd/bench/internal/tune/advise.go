@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/report"
+	"github.com/tokenlease/tokenlease/internal/sim"
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
@@ -53,6 +54,11 @@ const (
 // cost ranks outcomes: it is their calls per 1,000 decisions, plus a penalty for refusals.
 func cost(o Outcome) float64 { return o.Calls + refusalWeight*o.WrongfulRefusals }
 
+// Beats reports whether an outcome gains enough on the default's to be worth an option.
+func Beats(o, standard Outcome) bool {
+	return cost(standard)-cost(o) >= max(leastCallsGained, leastShareGained*cost(standard))
+}
+
 // Advice is a recommendation and its grounds.
 type Advice struct {
 	Choice    *Outcome // nil if no setting meets the budget
@@ -72,7 +78,7 @@ func Advise(outcomes []Outcome, budget Budget) Advice {
 	case !budget.Allows(standard):
 		a.say("The default is over the budget: it %s.", budget.excess(standard))
 		a.say("Of the settings within it, %v has the best mix of calls and refusals: it %s.", best.Setting, describe(best))
-	case cost(standard)-cost(best) >= max(leastCallsGained, leastShareGained*cost(standard)):
+	case Beats(best, standard):
 		a.say("The default %s.", describe(standard))
 		a.say("With %v, the limiter %s.", best.Setting, describe(best))
 	default:
@@ -91,6 +97,15 @@ func Advise(outcomes []Outcome, budget Budget) Advice {
 	}
 	if best.ShareOfIdeal < poorShare {
 		a.say("It admits only %s of the ideal's tokens; a larger burst or a looser budget would help.", report.Percent(best.ShareOfIdeal))
+	}
+	switch i := slices.IndexFunc(outcomes, func(o Outcome) bool { return o.Standing }); {
+	case best.Standing:
+		a.say("%s", StandingNeeds)
+	case i < 0 || Beats(outcomes[i], standard): // another setting is better still, or the budget forbids it
+	case outcomes[i].CutAt > 0 && outcomes[i].CutAt <= sim.StartUp:
+		a.say("The run of the standing lease ended while nodes were still joining, so it may do better than its row says.")
+	default:
+		a.say("%s", StandingInVain(outcomes[i]))
 	}
 	if best.LeaseTTL == LongTTL {
 		a.say("With this TTL it takes up to %v to free a crashed node's share, and for a lowered limit to bind.", LongTTL)

@@ -53,6 +53,9 @@ func TestAdvise(t *testing.T) {
 		"a run too short to call sparse": {
 			outcomes: []Outcome{{Calls: 990, ShareOfIdeal: 1, CutAt: time.Millisecond}, pure}, budget: NoBudget,
 			want: &Setting{}, says: []string{"simulate only 1ms"}},
+		"a standing lease in vain": {
+			outcomes: []Outcome{outcome(Setting{}, 300, 0, 9), outcome(Standing, 290, 0, 9), pure}, budget: NoBudget,
+			want: &Setting{}, says: []string{"does not pay here, at 290 calls"}},
 		"sparse traffic": {
 			outcomes: []Outcome{outcome(Setting{}, 990, 0, 9), pure}, budget: NoBudget,
 			want: &Setting{}, says: []string{"too sparse"}, sparse: true},

@@ -14,6 +14,7 @@ import (
 type Setting struct {
 	LeaseSize int           `json:"lease_size"`   // 0 is adaptive
 	LeaseTTL  time.Duration `json:"lease_ttl_ns"` // 0 is the library's
+	Standing  bool          `json:"standing"`
 }
 
 // PureRedis is the setting that takes no lease.
@@ -24,6 +25,9 @@ func (s Setting) Options() []string {
 	options := []string{}
 	if s.LeaseSize > 0 {
 		options = append(options, fmt.Sprintf("lease.WithLeaseSize(%d)", s.LeaseSize))
+	}
+	if s.Standing {
+		options = append(options, "lease.WithStandingLease()")
 	}
 	switch {
 	case s.LeaseTTL%time.Second != 0:
@@ -39,6 +43,8 @@ func (s Setting) String() string {
 	switch {
 	case s == Setting{}:
 		return "the default"
+	case s == Standing:
+		return "the standing lease"
 	case s == PureRedis:
 		return "pure Redis (size 1)"
 	case s.LeaseSize == 0:
@@ -87,7 +93,7 @@ func Settings(fleet sim.Config, meanCost float64, budget Budget) []Setting {
 
 	settings := []Setting{{}, {LeaseTTL: shortTTL}, {LeaseTTL: LongTTL}, PureRedis}
 	for _, size := range slices.Compact(sizes) {
-		settings = append(settings, Setting{size, 0}, Setting{size, LongTTL})
+		settings = append(settings, Setting{LeaseSize: size}, Setting{LeaseSize: size, LeaseTTL: LongTTL})
 	}
 	return settings
 }

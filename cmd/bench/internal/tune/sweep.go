@@ -1,4 +1,4 @@
-// Package tune tries lease sizes and TTLs on a service's traffic, in the
+// Package tune tries lease sizes, TTLs and the standing lease on a service's traffic, in the
 // simulator, and recommends one setting.
 package tune
 
@@ -33,6 +33,10 @@ const (
 	callEffort     = 40 * time.Microsecond
 )
 
+// A standing lease is simulated on all keys together, since a node takes a share only if it is
+// busy. That run gets this many times the effort of another, and may take as long as the sweep.
+const standingEffort = 5
+
 // Sweep simulates each setting in a fleet, and calls done after each.
 func Sweep(ctx context.Context, fleet sim.Config, w Workload, settings []Setting, done func()) ([]Outcome, error) {
 	workers, end := runtime.GOMAXPROCS(0), time.Now().Add(w.timeLimit)
@@ -44,6 +48,9 @@ func Sweep(ctx context.Context, fleet sim.Config, w Workload, settings []Setting
 			// The estimates are too low on a slow machine, so each run also gets its
 			// part of the time that is left as a deadline.
 			turns := (len(settings) - i + workers - 1) / workers
+			if setting.Standing {
+				turns = 1
+			}
 			outcomes[i] = try(ctx, fleet, w, setting, time.Now().Add(time.Until(end)/time.Duration(turns)))
 			done()
 			return ctx.Err()
@@ -57,7 +64,10 @@ func try(ctx context.Context, fleet sim.Config, w Workload, setting Setting, dea
 	if setting == PureRedis { // the ideal itself, at one call for each request
 		return Outcome{Setting: setting, Calls: 1000, CallsPerSecond: rate, ShareOfIdeal: 1}
 	}
-	fleet.LeaseSize, fleet.LeaseTTL = setting.LeaseSize, setting.LeaseTTL
+	fleet.LeaseSize, fleet.LeaseTTL, fleet.Standing = setting.LeaseSize, setting.LeaseTTL, setting.Standing
+	if setting.Standing {
+		w.parts, w.effort = []part{{w.whole, rate}}, standingEffort*w.effort
+	}
 	o := Outcome{Setting: setting}
 	var refusals, tokens, idealTokens float64 // a second
 	effort := w.effort
@@ -75,7 +85,11 @@ func try(ctx context.Context, fleet sim.Config, w Workload, setting Setting, dea
 			continue
 		}
 		scale := p.rate / float64(r.Requests)
-		o.CallsPerSecond += scale * float64(r.Calls)
+		if setting.Standing { // a fleet starts once, and then runs for much longer than this
+			o.CallsPerSecond += p.rate * r.SteadyCallsPer1000() / 1000
+		} else {
+			o.CallsPerSecond += scale * float64(r.Calls)
+		}
 		// Refusing one large request to admit two small ones shows only in the tokens.
 		refusals += scale * max(float64(r.WrongfulRefusals()), (1-r.ShareOfIdeal())*float64(r.IdealAdmitted))
 		tokens += scale * float64(r.Tokens)
@@ -99,11 +113,12 @@ type partResult struct {
 
 // run simulates the part until it ends, its effort is spent or ctx is done.
 func (p part) run(ctx context.Context, config sim.Config, effort time.Duration) (r partResult) {
-	config.OnSync = func(string) { r.effort += callEffort }
 	fleet := sim.New(config)
+	var decisions time.Duration
 	for a := range p.arrivals {
 		fleet.Offer(a)
-		if r.effort += decisionEffort; r.effort > effort || ctx.Err() != nil {
+		decisions += decisionEffort
+		if r.effort = decisions + time.Duration(fleet.Calls())*callEffort; r.effort > effort || ctx.Err() != nil {
 			r.cutAt = max(1, a.At)
 			break
 		}

@@ -128,7 +128,7 @@ func TestSettings(t *testing.T) {
 		settings := Settings(fleetOf(8, lease.PerSecond(c.burst)), c.cost, Budget{CrashLoss: c.loss})
 		want := []Setting{{}, {LeaseTTL: shortTTL}, {LeaseTTL: LongTTL}, PureRedis}
 		for _, size := range c.want {
-			want = append(want, Setting{size, 0}, Setting{size, LongTTL})
+			want = append(want, Setting{LeaseSize: size}, Setting{LeaseSize: size, LeaseTTL: LongTTL})
 		}
 		assert.Equal(t, want, settings, "%+v", c)
 	}
@@ -137,5 +137,5 @@ func TestSettings(t *testing.T) {
 func TestOptions(t *testing.T) {
 	assert.Empty(t, Setting{}.Options())
 	assert.Equal(t, []string{"lease.WithLeaseTTL(250*time.Millisecond)"}, Setting{LeaseTTL: shortTTL}.Options())
-	assert.Equal(t, []string{"lease.WithLeaseSize(30)", "lease.WithLeaseTTL(5*time.Second)"}, Setting{30, LongTTL}.Options())
+	assert.Equal(t, []string{"lease.WithLeaseSize(30)", "lease.WithLeaseTTL(5*time.Second)"}, Setting{LeaseSize: 30, LeaseTTL: LongTTL}.Options())
 }

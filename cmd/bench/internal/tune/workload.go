@@ -14,14 +14,18 @@ import (
 	"github.com/tokenlease/tokenlease/lease"
 )
 
-// A Workload is a service's traffic, cut down to what a sweep has time for. Keys
-// do not affect each other, so a few of each popularity stand for the rest.
+// A Workload is a service's traffic, cut down to what a sweep has time for. Without a
+// standing lease keys hardly affect each other, so a few of each popularity stand for the rest.
 type Workload struct {
 	MeanCost float64 // of a request, in tokens
 
-	parts     []part        // least popular first
-	effort    time.Duration // that each setting may take, in estimated CPU time
-	timeLimit time.Duration // of a whole sweep, on the clock
+	Keys     int64
+	BusyRate float64 // the requests a second on a node while it is busy
+
+	whole     iter.Seq[traffic.Arrival] // all keys together
+	parts     []part                    // least popular first
+	effort    time.Duration             // that each setting may take, in estimated CPU time
+	timeLimit time.Duration             // of a whole sweep, on the clock
 }
 
 // A part is a sample of keys of like popularity.
@@ -52,6 +56,15 @@ const (
 func Described(spec traffic.Spec, limit lease.Limit) Workload {
 	w := Workload{MeanCost: spec.MeanCost(), effort: 2 * time.Second, timeLimit: 22 * time.Second}
 	keys := max(1, spec.Keys)
+	w.Keys, w.BusyRate = int64(keys), spec.Rate*max(spec.Skew, 1/float64(max(1, spec.Nodes)))
+	if spec.Shape != nil {
+		w.BusyRate *= spec.Shape.Peak()
+	}
+	whole := spec
+	if whole.Duration = span(limit, spec.Rate); spec.Zipf > 0 {
+		whole.Keys = min(keys, traffic.MaxZipfKeys)
+	}
+	w.whole = whole.Arrivals()
 	total := 0.0
 	for first := 1; first <= keys; first *= classRatio {
 		total += zipfWeight(first, min(keys, first*classRatio-1), spec.Zipf)
@@ -59,9 +72,7 @@ func Described(spec traffic.Spec, limit lease.Limit) Workload {
 	add := func(first, last int, rate float64) {
 		key := spec
 		key.Keys, key.Rate, key.Seed = 1, rate/float64(last-first+1), spec.Seed+uint64(first)
-		// Overload shows only once the burst is spent.
-		seconds := max(leastSpan.Seconds(), leastRequests/key.Rate, 4*float64(limit.Burst)/float64(limit.Rate))
-		key.Duration = time.Duration(min(seconds, longestSpan.Seconds()) * float64(time.Second))
+		key.Duration = span(limit, key.Rate)
 		w.parts = slices.Insert(w.parts, 0, part{key.Arrivals(), rate})
 	}
 	if spec.Zipf == 0 {
@@ -76,6 +87,12 @@ func Described(spec traffic.Spec, limit lease.Limit) Workload {
 		}
 	}
 	return w
+}
+
+// span returns how long to simulate so many requests a second. Overload shows only once the burst is spent.
+func span(limit lease.Limit, requests float64) time.Duration {
+	seconds := max(leastSpan.Seconds(), leastRequests/requests, 4*float64(limit.Burst)/float64(limit.Rate))
+	return time.Duration(min(seconds, longestSpan.Seconds()) * float64(time.Second))
 }
 
 // zipfWeight returns the sum of rank^-exponent over a range of ranks. It samples
@@ -99,6 +116,7 @@ const (
 // Logged returns the workload of a trace, which must stay open while it is used.
 func Logged(t *trace.Trace) Workload {
 	w := Workload{MeanCost: float64(t.Tokens) / float64(t.Requests), effort: 6 * time.Second, timeLimit: 80 * time.Second}
+	w.Keys, w.BusyRate, w.whole = t.Keys, float64(t.BusyRate), t.ByTime()
 	seconds := max(t.Duration.Seconds(), 1e-3)
 	if t.Requests <= wholeTrace {
 		w.parts = []part{{t.ByTime(), float64(t.Requests) / seconds}}

@@ -15,6 +15,7 @@ rules:
     match: {plan: [free, trial]}
     key: [tenant]
     limit: 50000
+    reset: monthly
 
   - name: per-address
     unless: {ip: [10.0.0.0/8]}

@@ -1,7 +1,10 @@
 package redistarget
 
 import (
+	"io"
+	"log/slog"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -17,7 +20,7 @@ var (
 type secrets []string
 
 func (s *secrets) add(password string) {
-	if password != "" {
+	if password != "" && !slices.Contains(*s, password) {
 		*s = append(*s, password)
 	}
 }
@@ -29,4 +32,16 @@ func (s *secrets) redact(message string) string {
 		message = strings.ReplaceAll(message, password, "***")
 	}
 	return message
+}
+
+// Logger returns a logger that keeps passwords out of the errors that it writes to w.
+func (t *Target) Logger(w io.Writer) *slog.Logger {
+	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{
+		ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
+			if err, ok := attr.Value.Any().(error); ok {
+				return slog.String(attr.Key, t.Redact(err.Error()))
+			}
+			return attr
+		},
+	}))
 }

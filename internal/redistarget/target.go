@@ -57,14 +57,30 @@ func (t *Target) AddFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&t.Timeout, "timeout", 5*time.Second, "how long to wait for each answer from Redis")
 }
 
-// Connect returns a client that has reached Redis.
-func (t *Target) Connect(ctx context.Context) (redis.UniversalClient, error) {
+// Named reports whether the flags or the environment name a server.
+func (t *Target) Named() bool { return t.rawURL() != "" }
+
+func (t *Target) rawURL() string { return cmp.Or(t.url, t.getenv(URLVariable)) }
+
+// An AwayError says that Redis did not answer, and may do so later.
+type AwayError struct{ error }
+
+func (e AwayError) Unwrap() error { return e.error }
+
+// Open returns a client without calling Redis. Unlike Connect, it cannot find out
+// that a URL with one address names a node of a Cluster.
+func (t *Target) Open() (redis.UniversalClient, error) {
+	rdb, _, err := t.open()
+	return rdb, err
+}
+
+func (t *Target) open() (redis.UniversalClient, *url.URL, error) {
 	if t.Timeout <= 0 {
-		return nil, errors.New("--timeout must be positive")
+		return nil, nil, errors.New("--timeout must be positive")
 	}
-	u, err := parseURL(cmp.Or(t.url, t.getenv(URLVariable)))
+	u, err := parseURL(t.rawURL())
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	open := t.single
 	if u.Query().Has("master_name") {
@@ -73,6 +89,12 @@ func (t *Target) Connect(ctx context.Context) (redis.UniversalClient, error) {
 		open = t.cluster
 	}
 	rdb, err := open(u.String())
+	return rdb, u, err
+}
+
+// Connect returns a client that has reached Redis.
+func (t *Target) Connect(ctx context.Context) (redis.UniversalClient, error) {
+	rdb, u, err := t.open()
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +102,9 @@ func (t *Target) Connect(ctx context.Context) (redis.UniversalClient, error) {
 	defer cancel()
 	if err := rdb.Ping(ctx).Err(); err != nil && !redis.IsPermissionError(err) {
 		_ = rdb.Close()
+		if !redis.IsAuthError(err) {
+			err = AwayError{err}
+		}
 		return nil, fmt.Errorf("connecting to %s: %w", u.Host, err)
 	}
 

@@ -152,26 +152,6 @@ func (e *Enforcer) Limiters() (limiters []*lease.Limiter) {
 	return limiters
 }
 
-// Checks returns the limits that a request must pass, for lease.AllowAll. Use them at
-// once: the limiter of a rule that has gone closes a few seconds later.
-func (e *Enforcer) Checks(r *Request) ([]lease.Check, error) {
-	set := e.inForce.Load()
-	if set == nil {
-		return nil, ErrNotReady
-	}
-	var buffer [fewRules]Match
-	matches := set.appendMatches(buffer[:0], r)
-	checks := make([]lease.Check, len(matches))
-	for i, m := range matches {
-		limiter, err := e.limiterIn(set.slots[m.Rule.position])
-		if err != nil {
-			return nil, err
-		}
-		checks[i] = lease.Check{Limiter: limiter, Key: m.Key, N: m.Cost}
-	}
-	return checks, nil
-}
-
 // Close stops following the rules, and closes every limiter.
 func (e *Enforcer) Close() error {
 	e.mu.Lock()

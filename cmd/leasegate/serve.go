@@ -1,0 +1,142 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/tap"
+)
+
+// These bound what clients can make the server hold. docs/gateway.md states them.
+const (
+	// maxHeaderBytes is twice what nginx accepts by default, and more than Envoy does.
+	maxHeaderBytes = 64 << 10
+	maxBodyBytes   = 64 << 10
+	// maxConnections is for each listener, and maxStreams for each gRPC connection.
+	maxConnections = 4096
+	maxStreams     = 1024
+	// patience is how long a client may take to send a request, or to accept the answer.
+	patience = 5 * time.Second
+	// idleTimeout outlasts the gateways' own, so that none sends on a connection that we are closing.
+	idleTimeout = 5 * time.Minute
+)
+
+// streamWorkers are goroutines that serve one gRPC call after another. A new goroutine
+// for each call would spend longer on growing its stack than on the decision.
+const streamWorkers = 64
+
+// serve runs until ctx ends or a listener fails, and then lets the calls in progress finish.
+func (a *app) serve(ctx context.Context, handler http.Handler, service rls.RateLimitServiceServer) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+
+	if a.grpcListen != "" {
+		listener, err := a.openListener("gRPC", a.grpcListen)
+		if err != nil {
+			return fmt.Errorf("--grpc-listen: %w", err)
+		}
+		server := newGRPCServer(a.storeTimeout + patience)
+		rls.RegisterRateLimitServiceServer(server, service)
+		go func() { fail(server.Serve(listener)) }()
+		defer func() {
+			defer time.AfterFunc(patience, server.Stop).Stop()
+			server.GracefulStop()
+		}()
+	}
+
+	listener, err := a.openListener("HTTP", a.listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	server := &http.Server{
+		Handler: handler, MaxHeaderBytes: maxHeaderBytes, ErrorLog: slog.NewLogLogger(a.logger.Handler(), slog.LevelError),
+		ReadTimeout: patience, WriteTimeout: a.storeTimeout + 2*patience, IdleTimeout: idleTimeout,
+	}
+	go func() { fail(server.Serve(listener)) }()
+
+	<-ctx.Done()
+	a.logger.Info("stopping")
+	finishing, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	if server.Shutdown(finishing) != nil {
+		_ = server.Close() // what is left is clients that are too slow
+	}
+	if cause := context.Cause(ctx); !errors.Is(cause, context.Canceled) {
+		return cause
+	}
+	return nil
+}
+
+func newGRPCServer(callTimeout time.Duration) *grpc.Server {
+	return grpc.NewServer(
+		grpc.MaxRecvMsgSize(maxBodyBytes), grpc.MaxHeaderListSize(maxHeaderBytes), grpc.MaxConcurrentStreams(maxStreams),
+		grpc.ConnectionTimeout(patience), grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout}),
+		grpc.NumStreamWorkers(streamWorkers),
+		// gRPC would wait for ever for a call's message.
+		grpc.InTapHandle(func(ctx context.Context, _ *tap.Info) (context.Context, error) {
+			if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= callTimeout {
+				return ctx, nil
+			}
+			ctx, cancel := context.WithTimeout(ctx, callTimeout)
+			_ = cancel // the end of the call cancels the parent, and with it the timer
+			return ctx, nil
+		}),
+	)
+}
+
+func (a *app) openListener(protocol, address string) (net.Listener, error) {
+	if address == "" { // which package net reads as every interface
+		return nil, errors.New("the address is empty")
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	a.logger.Info("listening", "protocol", protocol, "address", listener.Addr())
+	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		a.logger.Warn("whoever can reach this address can spend any client's tokens, so let only gateways and services reach it")
+	}
+	return &boundedListener{Listener: listener, most: maxConnections}, nil
+}
+
+// A boundedListener closes the connections that it has no room for. A gateway then tries
+// another server at once, where leaving them in the queue would hold it until its timeout.
+type boundedListener struct {
+	net.Listener
+	most int64
+	open atomic.Int64
+}
+
+func (l *boundedListener) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if l.open.Add(1) <= l.most {
+			return &countedConn{conn.(*net.TCPConn), sync.OnceFunc(func() { l.open.Add(-1) })}, nil
+		}
+		l.open.Add(-1)
+		_ = conn.Close()
+	}
+}
+
+type countedConn struct {
+	*net.TCPConn
+	release func()
+}
+
+func (c *countedConn) Close() error {
+	c.release()
+	return c.TCPConn.Close()
+}

@@ -21,15 +21,24 @@ type gate struct {
 }
 
 func (g *gate) handler() http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("/check", g.forwardAuth(http.StatusTooManyRequests))
 	// nginx's auth_request takes any status but 2xx, 401 and 403 for a failure.
-	mux.Handle("/check/nginx", g.forwardAuth(http.StatusForbidden))
+	check, checkForNginx := g.forwardAuth(http.StatusTooManyRequests), g.forwardAuth(http.StatusForbidden)
+	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/decide", g.decide)
 	mux.Handle("GET /metrics", g.metrics())
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", g.ready)
-	return mux
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The two busy paths skip the mux, which costs a good part of what a decision does.
+		switch r.URL.Path {
+		case "/check":
+			check.ServeHTTP(w, r)
+		case "/check/nginx":
+			checkForNginx.ServeHTTP(w, r)
+		default:
+			mux.ServeHTTP(w, r)
+		}
+	})
 }
 
 // forwardAuth is the ordinary middleware, around a handler that has nothing to do. Its

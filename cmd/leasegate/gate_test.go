@@ -41,6 +41,8 @@ func TestForwardAuthWithNothingInstalled(t *testing.T) {
 	}
 	assert.Equal(t, http.StatusOK, n.check(t, "/check", "192.0.2.78").status)
 
+	assert.Contains(t, n.decide(t, `{"attributes": {"plan": "free", "tenant": "acme"}, "cost": 900}`).body, `"remaining":49100`)
+
 	r := n.get(t, "/check")
 	assert.Equal(t, http.StatusBadRequest, r.status)
 	assert.Contains(t, r.body, "X-Forwarded-Uri")

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,10 +36,16 @@ const (
 // for each call would spend longer on growing its stack than on the decision.
 const streamWorkers = 64
 
+// heapFloor is the size of a block that is never used. Go collects garbage each time the heap
+// has doubled, which on a gate's few megabytes would be some forty times a second. Unlike a
+// higher GOGC, the block adds no more than its own size to a heap that is large.
+const heapFloor = 32 << 20
+
 // serve runs until ctx ends or a listener fails, and then lets the calls in progress finish.
 func (a *app) serve(ctx context.Context, handler http.Handler, service rls.RateLimitServiceServer) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
+	defer runtime.KeepAlive(make([]byte, heapFloor))
 
 	if a.grpcListen != "" {
 		listener, err := a.openListener("gRPC", a.grpcListen)

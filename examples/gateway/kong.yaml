@@ -1,5 +1,5 @@
 # Kong in front of leasegate, as a declarative configuration.
-# NOT RUN AGAINST KONG: written from its documentation.
+# NOT RUN AGAINST KONG: written from its documentation and the source of its pre-function plugin.
 #
 # Kong has no forward auth, so a pre-function asks. That needs, in kong.conf:
 #   untrusted_lua = sandbox

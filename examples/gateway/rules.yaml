@@ -18,6 +18,7 @@ rules:
     reset: monthly
 
   - name: per-address
+    match: {ip: "*"}              # not for callers of /v1/decide who name no address
     unless: {ip: [10.0.0.0/8]}
     key: [ip]
     limit: 100/s

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -222,6 +223,10 @@ func TestOversizedAndSlowClientsAreCutOff(t *testing.T) {
 	}
 	assert.Equal(t, http.StatusOK, cookie(maxHeaderBytes-1000))
 	assert.Equal(t, http.StatusRequestHeaderFieldsTooLarge, cookie(2*maxHeaderBytes))
+	lines := func(count int) int {
+		return send(t, n.http, "GET /healthz", "", slices.Repeat([]string{"A: b"}, count)...).status
+	}
+	assert.Equal(t, []int{200, 200, 400}, []int{lines(maxLines - 10), lines(maxLines - 10), lines(maxLines)})
 
 	var clients sync.WaitGroup
 	for _, c := range [][2]string{

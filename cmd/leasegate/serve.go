@@ -8,8 +8,6 @@ import (
 	"net"
 	"net/http"
 	"runtime"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -23,6 +21,8 @@ const (
 	// maxHeaderBytes is twice what nginx accepts by default, and more than Envoy does.
 	maxHeaderBytes = 64 << 10
 	maxBodyBytes   = 64 << 10
+	// maxLines is five times the headers that Envoy accepts by default.
+	maxLines = 500
 	// maxConnections is for each listener, and maxStreams for each gRPC connection.
 	maxConnections = 4096
 	maxStreams     = 1024
@@ -69,7 +69,7 @@ func (a *app) serve(ctx context.Context, handler http.Handler, service rls.RateL
 		Handler: handler, MaxHeaderBytes: maxHeaderBytes, ErrorLog: slog.NewLogLogger(a.logger.Handler(), slog.LevelError),
 		ReadTimeout: patience, WriteTimeout: a.storeTimeout + 2*patience, IdleTimeout: idleTimeout,
 	}
-	go func() { fail(server.Serve(listener)) }()
+	go func() { fail(server.Serve(lineLimitListener{listener})) }()
 
 	<-ctx.Done()
 	a.logger.Info("stopping")
@@ -114,36 +114,4 @@ func (a *app) openListener(protocol, address string) (net.Listener, error) {
 		a.logger.Warn("whoever can reach this address can spend any client's tokens, so let only gateways and services reach it")
 	}
 	return &boundedListener{Listener: listener, most: maxConnections}, nil
-}
-
-// A boundedListener closes the connections that it has no room for. A gateway then tries
-// another server at once, where leaving them in the queue would hold it until its timeout.
-type boundedListener struct {
-	net.Listener
-	most int64
-	open atomic.Int64
-}
-
-func (l *boundedListener) Accept() (net.Conn, error) {
-	for {
-		conn, err := l.Listener.Accept()
-		if err != nil {
-			return nil, err
-		}
-		if l.open.Add(1) <= l.most {
-			return &countedConn{conn.(*net.TCPConn), sync.OnceFunc(func() { l.open.Add(-1) })}, nil
-		}
-		l.open.Add(-1)
-		_ = conn.Close()
-	}
-}
-
-type countedConn struct {
-	*net.TCPConn
-	release func()
-}
-
-func (c *countedConn) Close() error {
-	c.release()
-	return c.TCPConn.Close()
 }

@@ -34,6 +34,7 @@ type world struct {
 
 	mu                sync.Mutex
 	away              error
+	delay             time.Duration // added to each round trip
 	syncs, roundTrips int
 }
 
@@ -44,7 +45,7 @@ func inWorld(t *testing.T, test func(w *world)) {
 func (w *world) Sync(ctx context.Context, syncs []*lease.Exchange) {
 	w.mu.Lock()
 	w.syncs, w.roundTrips = w.syncs+len(syncs), w.roundTrips+1
-	away := w.away
+	away, delay := w.away, w.delay
 	w.mu.Unlock()
 	if errors.Is(away, errFrozen) {
 		<-ctx.Done()
@@ -57,7 +58,7 @@ func (w *world) Sync(ctx context.Context, syncs []*lease.Exchange) {
 	}
 	time.Sleep(roundTrip / 2)
 	w.Store.Sync(ctx, syncs)
-	time.Sleep(roundTrip / 2)
+	time.Sleep(roundTrip/2 + delay)
 }
 
 // errFrozen, given to setAway, leaves syncs unanswered.
@@ -67,6 +68,12 @@ func (w *world) setAway(cause error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.away = cause
+}
+
+func (w *world) setDelay(d time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.delay = d
 }
 
 func (w *world) counts() (syncs, roundTrips int) {

@@ -174,9 +174,6 @@ func (c *Cache) Close() <-chan struct{} {
 			}
 		})
 	}
-	if c.standing != nil {
-		c.standing.closeOn(true)
-	}
 	c.finished()
 	return c.allEnded
 }

@@ -55,8 +55,9 @@ type membership struct {
 	// surveying is the roster for which a survey is running, and surveyed the one for which it is done.
 	surveying, surveyed protocol.RosterID
 
-	// After Close the node first waits for this many top-ups, and then leaves.
+	// After Close, this many top-ups are under way, and those of toSettle have yet to start.
 	closing  bool
+	toSettle []string
 	settling int
 
 	heartbeats, recalls uint64
@@ -71,9 +72,9 @@ type countRequest struct {
 func (m *membership) due() Time {
 	t := &m.cache.timing
 	switch {
-	case m.inFlight || m.settling > 0 || m.role == protocol.Outsider && len(m.watches) == 0:
+	case m.inFlight || m.role == protocol.Outsider && len(m.watches) == 0:
 		return Never
-	case m.closing || m.failures == 1: // one lost reply is no outage
+	case m.closing && m.settling == 0 || m.failures == 1: // one lost reply is no outage
 		return 0
 	case m.failures == 0 && (m.hurry || slices.ContainsFunc(m.watches, (*watch).pressing)):
 		return m.sentAt + t.quickHeartbeat
@@ -140,7 +141,7 @@ func (m *membership) newHeartbeat(now Time) *Sync {
 
 // review lowers the share that the node answers for once it may, and leaves when a share no longer pays.
 func (m *membership) review(now Time) {
-	if m.role != protocol.Member {
+	if m.role != protocol.Member || m.closing {
 		return
 	}
 	if m.benefit.reviewDue(now) {

@@ -282,29 +282,3 @@ func (e *entry) hearOfWatch(now Time, w *watch) {
 		r.parked = nil
 	}
 }
-
-// close stops the use of the share, tops up every key's, and then leaves. Until a leaver's
-// shares are full, each recall must count all of them as lacking what the emptiest does.
-func (m *membership) close() {
-	var keys []string
-	m.change(func() {
-		m.use(m.cache.config.Now(), shareTerms{})
-		if m.closing = true; m.role != protocol.Outsider {
-			m.role, keys = protocol.Leaver, m.shares.lacking(m.cache.timing.quickHeartbeat)
-		}
-		m.settling = len(keys) + 1
-	})
-	for _, key := range keys {
-		m.cache.run(key, func(e *entry, _ Time, _ error) { e.ownRecall().settling = true })
-	}
-}
-
-// closeOn sends what a closing node has become ready to, since no timer does that any more.
-// settled says that one of the things that it waits for before it leaves is done.
-func (m *membership) closeOn(settled bool) {
-	m.step(func(Time) {
-		if settled {
-			m.settling--
-		}
-	})
-}

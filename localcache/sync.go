@@ -91,7 +91,7 @@ func (s *Sync) end(cause error, apply func(now Time)) {
 		apply(now)
 	})
 	if e.cache.standing != nil && e.cache.closed.Load() {
-		e.cache.standing.closeOn(s.settles)
+		e.cache.standing.closeOn(s.settles, cause)
 	}
 	e.cache.finished()
 }

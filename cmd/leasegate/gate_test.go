@@ -121,6 +121,13 @@ func TestABadStartSaysWhy(t *testing.T) {
 	}
 }
 
+func TestItListensOnLoopbackUnlessToldOtherwise(t *testing.T) {
+	var help bytes.Buffer
+	require.Zero(t, run(t.Context(), []string{"--help"}, func(string) string { return "" }, &help, io.Discard))
+	assert.Regexp(t, `--listen .*\(default "127\.0\.0\.1:8080"\)`, help.String())
+	assert.Regexp(t, `--grpc-listen .*\(default: none\)\n`, help.String())
+}
+
 func TestRulesInRedisChangeUnderLoad(t *testing.T) {
 	t.Parallel()
 	s := redistest.Real(t)

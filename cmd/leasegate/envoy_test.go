@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"strings"
@@ -130,4 +131,26 @@ func TestLimitsInEnvoysUnits(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, fmt.Sprint(perUnit(limit)), written)
 	}
+}
+
+func TestStalledGRPCCallsAreBoundedOverAllConnections(t *testing.T) {
+	t.Parallel()
+	gate := startGate(t, "--rules", rulesFile(t, "rules: [{name: all, limit: unlimited}]"))
+	client := rls.NewRateLimitServiceClient(gate.dial(t))
+	answer := func() codes.Code {
+		_, err := client.ShouldRateLimit(t.Context(), envoyRequest(1, "user=a"))
+		return status.Code(err)
+	}
+	stalling, hangUp := context.WithCancel(t.Context())
+	require.Equal(t, codes.OK, answer())
+	for range maxCalls/maxStreams + 1 {
+		conn := gate.dial(t)
+		for range maxStreams {
+			_, err := conn.NewStream(stalling, &grpc.StreamDesc{ClientStreams: true}, rls.RateLimitService_ShouldRateLimit_FullMethodName)
+			require.NoError(t, err)
+		}
+	}
+	eventually(t, "a call to be turned away", func() bool { return answer() == codes.ResourceExhausted })
+	hangUp()
+	eventually(t, "calls to be served again", func() bool { return answer() == codes.OK })
 }

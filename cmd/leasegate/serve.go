@@ -8,11 +8,14 @@ import (
 	"net"
 	"net/http"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 )
 
@@ -23,9 +26,10 @@ const (
 	maxBodyBytes   = 64 << 10
 	// maxLines is five times the headers that Envoy accepts by default.
 	maxLines = 500
-	// maxConnections is for each listener, and maxStreams for each gRPC connection.
+	// maxConnections is for each listener, maxStreams for each gRPC connection, and maxCalls for all of those.
 	maxConnections = 4096
 	maxStreams     = 1024
+	maxCalls       = 2048
 	// patience is how long a client may take to send a request, or to accept the answer.
 	patience = 5 * time.Second
 	// idleTimeout outlasts the gateways' own, so that none sends on a connection that we are closing.
@@ -89,16 +93,28 @@ func newGRPCServer(callTimeout time.Duration) *grpc.Server {
 		grpc.MaxRecvMsgSize(maxBodyBytes), grpc.MaxHeaderListSize(maxHeaderBytes), grpc.MaxConcurrentStreams(maxStreams),
 		grpc.ConnectionTimeout(patience), grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout}),
 		grpc.NumStreamWorkers(streamWorkers),
-		// gRPC would wait for ever for a call's message.
-		grpc.InTapHandle(func(ctx context.Context, _ *tap.Info) (context.Context, error) {
-			if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= callTimeout {
-				return ctx, nil
-			}
-			ctx, cancel := context.WithTimeout(ctx, callTimeout)
-			_ = cancel // the end of the call cancels the parent, and with it the timer
-			return ctx, nil
-		}),
+		grpc.InTapHandle(boundCalls(callTimeout)),
 	)
+}
+
+// boundCalls limits how many gRPC calls are open, and for how long. gRPC itself would wait for
+// ever for a call's message, and hold what has come of it.
+func boundCalls(timeout time.Duration) tap.ServerInHandle {
+	var open atomic.Int64
+	ended := func() { open.Add(-1) }
+	return func(ctx context.Context, _ *tap.Info) (context.Context, error) {
+		if open.Add(1) > maxCalls {
+			ended()
+			return ctx, status.Errorf(codes.ResourceExhausted, "more than %d calls are open", maxCalls)
+		}
+		if deadline, ok := ctx.Deadline(); !ok || time.Until(deadline) > timeout {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, timeout)
+			_ = cancel // the end of the call cancels the parent, and with it the timer
+		}
+		context.AfterFunc(ctx, ended)
+		return ctx, nil
+	}
 }
 
 func (a *app) openListener(protocol, address string) (net.Listener, error) {

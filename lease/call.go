@@ -107,6 +107,9 @@ func (l *Limiter) recycle(c *call) {
 // conclude counts and reports a decision that was made off the hot path.
 func (l *Limiter) conclude(key string, remote bool, r result) (Decision, error) {
 	l.counters.count(r, remote)
+	if l.tally != nil {
+		l.tallyKey(key, &r)
+	}
 	err := l.report(key, &r.Decision, r.err)
 	return r.Decision, err
 }

@@ -49,6 +49,8 @@ type Limiter struct {
 	closing chan struct{}
 	stopped chan struct{}
 	close   func() error
+
+	stopReports func(context.Context)
 }
 
 // New returns a limiter. Limiters that have the same name and store share their
@@ -83,13 +85,14 @@ func New(store Store, name string, limit Limit, options ...Option) (*Limiter, er
 	l.cache = localcache.New(localcache.Config{
 		Name: name, Node: protocol.NewNodeID(rand.Uint64()),
 		LeaseSize: config.leaseSize, TTL: config.ttl, WarmUp: config.warmUp, MaxKeys: config.maxKeys, Timeout: config.timeout,
-		Calendar: config.calendar, Origin: l.origin, Standing: config.standing,
+		Calendar: config.calendar, Origin: l.origin, Standing: config.standing, Tally: config.tally,
 		Limit: l.limitOf,
 		Now:   l.now,
 		Send:  l.send,
 		Wake:  l.reschedule,
 	})
 	l.close = sync.OnceValue(l.shutDown)
+	l.stopReports = l.startReports()
 	go l.tick()
 	return l, nil
 }
@@ -172,6 +175,7 @@ func (l *Limiter) shutDown() error {
 	<-l.stopped
 	l.transport.Stop(ctx)
 	l.hooks.await(ctx)
+	l.stopReports(ctx)
 	if err != nil {
 		return fmt.Errorf("some tokens were not given back: %w", err)
 	}

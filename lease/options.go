@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tokenlease/tokenlease/internal/protocol"
+	"github.com/tokenlease/tokenlease/internal/reports"
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
@@ -23,6 +24,7 @@ type config struct {
 	shadow, standing     bool
 	observer             Observer
 	calendar             *protocol.Calendar
+	tally                *reports.Tally // nil without WithReports
 }
 
 func newConfig(options []Option) (config, error) {

@@ -17,6 +17,7 @@ import (
 	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/tokenlease/tokenlease/internal/protocol"
+	"github.com/tokenlease/tokenlease/internal/reports"
 )
 
 // The defaults of a limiter.
@@ -40,6 +41,8 @@ type Config struct {
 	// Calendar is nil unless quotas are filled at set times. Origin is then the wall clock's time when Now was 0.
 	Calendar *protocol.Calendar
 	Origin   time.Time
+	// Tally, unless it is nil, hears which keys the fast path and TakeShare decide.
+	Tally *reports.Tally
 
 	// Limit returns this node's limit for a key, and a positive time since which it has
 	// been that. It runs under the key's lock.

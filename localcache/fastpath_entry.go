@@ -80,6 +80,9 @@ func (e *entry) catchUp() (now Time) {
 	c.counters.lapsed.add(e.pool.advance(now, u.taken))
 	if calls := u.admitted + u.refused; calls > 0 || u.taken != 0 {
 		total := c.counters.admitted.Add(u.admitted) + c.counters.refused.Add(u.refused)
+		if c.config.Tally != nil {
+			c.config.Tally.Add(e.key, u.admitted, u.refused)
+		}
 		if u.refused > 0 {
 			e.calls.advisedUntil = e.fast.Load().advised
 		}

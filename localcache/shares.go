@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tokenlease/tokenlease/internal/protocol"
+	"github.com/tokenlease/tokenlease/internal/reports"
 )
 
 // This file is the node's share of the standing lease: one small token bucket for every
@@ -70,6 +71,7 @@ type shareShard struct {
 	sweepAtSize int
 	sweptAt     Time
 	admitted    uint64
+	nextSample  shareSample
 	_           [64]byte // so that no two locks share a cache line
 }
 
@@ -79,6 +81,7 @@ type shareTable struct {
 	now   func() Time
 	ttl   time.Duration
 	terms atomic.Pointer[shareTerms]
+	tally *reports.Tally
 
 	seed    maphash.Seed
 	shards  []shareShard
@@ -89,6 +92,7 @@ func newShareTable(config *Config) *shareTable {
 	shards := 1 << (bits.Len(uint(min(maxShards, max(1, config.MaxKeys/keysPerShard)))) - 1)
 	t := &shareTable{
 		now: config.Now, ttl: config.TTL, seed: maphash.MakeSeed(), shards: make([]shareShard, shards), maxKeys: config.MaxKeys / shards,
+		tally: config.Tally,
 	}
 	t.terms.Store(&shareTerms{})
 	for i := range t.shards {
@@ -162,7 +166,9 @@ func (t *shareTable) take(key string, limit protocol.Limit, n int, use shareUse)
 	sh.rate = float32(terms.fraction * standingRate * (1 - 1e-7))
 	sh.fullAt, sh.spent = now+refillTime(lacks, sh.rate), float32(spent)+float32(n)
 	if use == decideAndCount {
-		s.admitted++
+		if s.admitted++; s.admitted == s.nextSample.at {
+			s.sample(t.tally, key)
+		}
 	}
 	return lacks, now, true
 }

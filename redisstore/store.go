@@ -121,6 +121,10 @@ func (s *Store) SharesBuckets(other lease.Store) bool {
 
 // Sync runs the script for each sync's key.
 func (s *Store) Sync(ctx context.Context, syncs []*protocol.Exchange) {
+	if len(syncs) == 1 && syncs[0].Request.NodeReport != nil {
+		syncs[0].Err = s.writeReport(ctx, syncs[0].Request.NodeReport)
+		return
+	}
 	if len(syncs) == 1 && syncs[0].Request.Survey {
 		syncs[0].Err = s.survey(ctx, syncs[0].Request.Name)
 		return

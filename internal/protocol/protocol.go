@@ -70,6 +70,8 @@ type Request struct {
 	// Survey asks the store to tell a limiter's roster of the recalls and overrides in all
 	// its buckets. Only Name is set beside it, and it may take far longer than a sync.
 	Survey bool
+	// NodeReport is set, with nothing beside it, in a report for the console.
+	NodeReport *NodeReport
 }
 
 // NodeID is a random number that names one limiter of one process.

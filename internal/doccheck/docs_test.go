@@ -20,6 +20,7 @@ var (
 	// goSnippet leaves out those marked "go external", which need modules that go.mod does not have.
 	goSnippet   = regexp.MustCompile("(?s)```go\n(.*?)```")
 	recipesPage = filepath.Join(root, "docs", "recipes.md")
+	startPage   = filepath.Join(root, "docs", "start.md")
 )
 
 // readAll returns the text of every file whose name matches.
@@ -46,7 +47,7 @@ func TestEverySnippetStandsInAnExampleThatCompiles(t *testing.T) {
 	}
 	snippets := 0
 	for page, text := range readAll(t, "*.md") {
-		if page == recipesPage {
+		if page == recipesPage || page == startPage {
 			continue
 		}
 		for _, snippet := range goSnippet.FindAllStringSubmatch(text, -1) {
@@ -78,10 +79,42 @@ func TestTheRecipesPageShowsEachRecipeWhole(t *testing.T) {
 	assert.ElementsMatch(t, written, shown)
 }
 
-func TestEveryLinkLeadsToAFile(t *testing.T) {
-	for page, text := range readAll(t, "*.md") {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)[)#]`).FindAllStringSubmatch(text, -1) {
-			assert.FileExists(t, filepath.Join(filepath.Dir(page), link[1]), page)
+func TestTheStartPageShowsItsProgramWhole(t *testing.T) {
+	program, err := os.ReadFile(filepath.Join(root, "examples", "start", "main.go"))
+	require.NoError(t, err)
+	_, withoutComment, _ := strings.Cut(string(program), "\n")
+	snippets := goSnippet.FindAllStringSubmatch(readAll(t, "start.md")[startPage], -1)
+	require.Len(t, snippets, 1)
+	assert.Equal(t, withoutComment, snippets[0][1])
+}
+
+var (
+	localLink   = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`)
+	codeBlock   = regexp.MustCompile("(?s)```.*?```")
+	heading     = regexp.MustCompile(`(?m)^#+ (.+)$`)
+	punctuation = regexp.MustCompile(`[^\w -]`)
+)
+
+// anchors returns the names that a page's headings get on GitHub.
+func anchors(page string) (names []string) {
+	for _, match := range heading.FindAllStringSubmatch(codeBlock.ReplaceAllString(page, ""), -1) {
+		names = append(names, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-"))
+	}
+	return names
+}
+
+func TestEveryLinkLeadsToAFileAndAHeading(t *testing.T) {
+	pages := readAll(t, "*.md")
+	for page, text := range pages {
+		for _, link := range localLink.FindAllStringSubmatch(codeBlock.ReplaceAllString(text, ""), -1) {
+			target, anchor := page, link[2]
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(page), link[1])
+			}
+			assert.FileExists(t, target, page)
+			if anchor != "" {
+				assert.Contains(t, anchors(pages[target]), anchor, "%s links to %s", page, target)
+			}
 		}
 	}
 }

@@ -1,19 +1,22 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/replay"
+	"github.com/tokenlease/tokenlease/cmd/bench/internal/trace"
 	"github.com/tokenlease/tokenlease/cmd/bench/internal/tune"
 	"github.com/tokenlease/tokenlease/localcache"
 )
 
-// longTrace is the number of requests beyond which no fixed size runs by default.
-// The verdict does not need them, and each costs a script run for most requests.
+// longTrace is the number of requests beyond which the simulation takes shortcuts, and
+// no fixed size runs by default: the verdict does not need them.
 const longTrace = 100_000
 
 type replayFlags struct {
@@ -29,9 +32,10 @@ func newReplayCommand() *cobra.Command {
 		Short: "Show what each limiter would have done with your own log",
 		Long: `Show what each limiter would have done with your own log.
 
-FILE is an nginx or Apache access log, CSV with a header, or JSON Lines, and may be gzipped.
+FILE is an access log of nginx, Apache, Envoy, HAProxy or an AWS load balancer, a W3C log,
+JSON Lines, or CSV with a header. It may be gzipped, and its lines may have a collector's prefix.
 Without it, or as "-", it is standard input. An access log's fields are called
-ip, user, time, method, path, status, bytes, referer and agent.`,
+ip, user, time, method, path, status, bytes, referer, agent and forwarded.`,
 		Example: `  bench replay access.log --limit 10/s --burst 20 --nodes 8
   bench replay access.log --limit 100/m --scale 1000 --contenders tokenlease-standing
   bench replay calls.jsonl.gz --limit 90000/m --key-field org.id --cost-field usage.tokens`,
@@ -81,21 +85,59 @@ func (f *replayFlags) run(cmd *cobra.Command, path string) error {
 	if len(contenders) == 0 {
 		contenders = f.usualContenders(t.Requests, unit, obstacle == "")
 	}
-	config := replay.Config{Fleet: f.fleet, Contenders: contenders, Batch: 100 * unit}
-	bar := newBar(cmd.ErrOrStderr(), "replaying", t.Requests*int64(len(contenders)))
-	config.Progress = bar.add
-	outcome, err := replay.Run(cmd.Context(), t, config)
-	bar.close()
+	outcome, trial, err := f.replay(cmd, t, replay.Config{Fleet: f.fleet, Contenders: contenders, Batch: 100 * unit, Shortcuts: t.Requests > longTrace})
 	if err != nil {
 		return err
 	}
-
 	result := f.summarize(t, outcome)
+	result.Busiest = trial
 	result.judge(f.fleet.Nodes, obstacle)
 	if err := printResult(cmd.OutOrStdout(), f.json, result); err != nil || f.plot == "" {
 		return err
 	}
 	return f.timeline(outcome).Save(f.plot)
+}
+
+// standingTrial is the most requests on which the standing lease is tried, unless it is asked
+// for by name or the log is scaled. It has no shortcuts, and would take longer than all the rest.
+const standingTrial = 200_000
+
+// replay runs the contenders. On a long log it returns the standing lease's trial apart.
+func (f *replayFlags) replay(cmd *cobra.Command, t *trace.Trace, config replay.Config) (outcome replay.Report, trial *stretch, err error) {
+	apart := len(f.contenders) == 0 && t.Crowd == nil && t.Requests > standingTrial && slices.Contains(config.Contenders, replay.Standing)
+	var work int64
+	if apart {
+		config.Contenders = slices.DeleteFunc(config.Contenders, func(c replay.Contender) bool { return c == replay.Standing })
+		work = 2 * standingTrial
+	}
+	bar := newBar(cmd.ErrOrStderr(), "replaying", work+t.Requests*int64(len(config.Contenders)))
+	defer bar.close()
+	config.Progress = bar.add
+
+	group, ctx := errgroup.WithContext(cmd.Context())
+	group.Go(func() (err error) {
+		outcome, err = replay.Run(ctx, t, config)
+		return err
+	})
+	if apart {
+		group.Go(func() (err error) {
+			trial, err = tryBusiest(ctx, t, config)
+			return err
+		})
+	}
+	err = group.Wait()
+	return outcome, trial, err
+}
+
+func tryBusiest(ctx context.Context, t *trace.Trace, config replay.Config) (*stretch, error) {
+	busiest, err := t.Busiest(ctx, standingTrial)
+	if err != nil {
+		return nil, err
+	}
+	defer busiest.Close()
+	config.Contenders = []replay.Contender{replay.Default, replay.Standing}
+	outcome, err := replay.Run(ctx, busiest, config)
+	return &stretch{Requests: busiest.Requests, Seconds: busiest.Duration.Seconds(), Results: newRows(outcome)}, err
 }
 
 // usualContenders returns those that run when none is named. The unit is a request's usual cost.

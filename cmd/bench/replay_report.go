@@ -25,13 +25,14 @@ type logSummary struct {
 	FreeLines    int64          `json:"free_lines"`
 	BadLines     int64          `json:"bad_lines"`
 	FirstBadLine *trace.BadLine `json:"first_bad_line,omitempty"`
+	Warnings     []string       `json:"warnings"`
 	format       string
 }
 
 func (f *simulationFlags) summarizeLog(t *trace.Trace) logSummary {
 	return logSummary{
 		Requests: t.Requests, Keys: t.Keys, Seconds: t.Duration.Seconds(), Speed: f.log.Speed, Crowd: t.Crowd, Fields: t.Fields,
-		WholeSeconds: t.WholeSeconds, FreeLines: t.Free, BadLines: t.BadLines, FirstBadLine: t.FirstBad, format: t.Format,
+		WholeSeconds: t.WholeSeconds, FreeLines: t.Free, BadLines: t.BadLines, FirstBadLine: t.FirstBad, Warnings: t.Warnings, format: t.Format,
 	}
 }
 
@@ -64,6 +65,14 @@ func (s logSummary) describe() string {
 	return text.String()
 }
 
+// warnings go at the end of a report, where they are seen.
+func (s logSummary) warnings() (text string) {
+	for _, w := range s.Warnings {
+		text += "\nWarning: " + w + "\n"
+	}
+	return text
+}
+
 func counted(n int64, noun string) string {
 	if n != 1 {
 		noun += "s"
@@ -82,15 +91,25 @@ func span(seconds float64) string {
 // A replayed is the whole result of bench replay, and the shape of its JSON.
 type replayed struct {
 	logSummary
-	IdealAdmitted int64         `json:"ideal_admitted"`
-	Oversize      int64         `json:"over_burst"`
-	Results       []replayedRow `json:"results"`
-	TopKeys       []replay.Key  `json:"top_keys"`
-	TooSparse     bool          `json:"too_sparse"`
-	StandingPays  bool          `json:"standing_pays"`
-	Verdict       string        `json:"verdict"`
+	IdealAdmitted int64        `json:"ideal_admitted"`
+	Oversize      int64        `json:"over_burst"`
+	Results       replayedRows `json:"results"`
+	Busiest       *stretch     `json:"busiest,omitempty"`
+	TopKeys       []replay.Key `json:"top_keys"`
+	TooSparse     bool         `json:"too_sparse"`
+	StandingPays  bool         `json:"standing_pays"`
+	Verdict       string       `json:"verdict"`
 	fleet, keysOf string
 }
+
+// A stretch is the part of a long log on which the standing lease was tried.
+type stretch struct {
+	Requests int64        `json:"requests"`
+	Seconds  float64      `json:"seconds"`
+	Results  replayedRows `json:"results"`
+}
+
+type replayedRows []replayedRow
 
 type replayedRow struct {
 	Name               string  `json:"name"`
@@ -106,18 +125,21 @@ type replayedRow struct {
 }
 
 func (f *replayFlags) summarize(t *trace.Trace, outcome replay.Report) replayed {
-	r := replayed{
+	return replayed{
 		logSummary: f.summarizeLog(t), IdealAdmitted: outcome.Results[0].IdealAdmitted, Oversize: outcome.Oversize,
-		TopKeys: outcome.Keys, fleet: f.describeFleet(), keysOf: outcome.KeysOf.Name(),
+		Results: newRows(outcome), TopKeys: outcome.Keys, fleet: f.describeFleet(), keysOf: outcome.KeysOf.Name(),
 	}
+}
+
+func newRows(outcome replay.Report) (rows replayedRows) {
 	for _, c := range outcome.Results {
-		r.Results = append(r.Results, replayedRow{
+		rows = append(rows, replayedRow{
 			Name: c.Name, Admitted: c.Admitted, ScriptCalls: c.Calls, Over: c.Over, ShareSaved: shareSaved(c.Calls, c.Requests),
 			CallsPer1000: c.CallsPer1000(), SteadyCallsPer1000: c.SteadyCallsPer1000(),
 			ShareOfIdeal: c.ShareOfIdeal(), WrongfulRefusals: c.WrongfulRefusals(), CrashLoss: math.Ceil(c.CrashLoss),
 		})
 	}
-	return r
+	return rows
 }
 
 func shareSaved(calls, requests int64) float64 { return float64(requests-calls) / float64(requests) }
@@ -137,20 +159,29 @@ func (r replayed) String() string {
 		fmt.Fprintf(&text, ", %s of them for a cost above the burst", report.Number(r.Oversize))
 	}
 
-	contenders := report.Table{{"contender", "round trips", "saved", "per 1,000", "after " + sim.StartUp.String(), "admitted", "of ideal", "wrongful refusals", "over", "crash loss"}}
-	for _, c := range r.Results {
-		contenders.Add(c.Name, report.Number(c.ScriptCalls), report.Percent(c.ShareSaved),
-			report.Number(c.CallsPer1000), report.Number(c.SteadyCallsPer1000), report.Number(c.Admitted),
-			report.Percent(c.ShareOfIdeal), report.Number(c.WrongfulRefusals), report.Number(c.Over), report.Number(c.CrashLoss))
+	fmt.Fprintf(&text, ".\n\n%s", r.Results.table())
+	if b := r.Busiest; b != nil {
+		fmt.Fprintf(&text, "\nThe standing lease on the busiest %s of the log, which has %s. --contenders %s tries it on all.\n\n%s",
+			span(b.Seconds), counted(b.Requests, "request"), replay.Standing.Name(), b.Results.table())
 	}
 	keys := report.Table{{"key", "requests", "ideal refuses", r.keysOf + " refuses", "round trips", "saved"}}
 	for _, k := range r.TopKeys {
 		keys.Add(quotedKey(k.Key), report.Number(k.Requests), report.Number(k.Requests-k.IdealAdmitted),
 			report.Number(k.Requests-k.Admitted), report.Number(k.Calls), report.Percent(shareSaved(k.Calls, k.Requests)))
 	}
-	fmt.Fprintf(&text, ".\n\n%s\nThe busiest keys, and those that the limit refuses most\n\n%s%s\n%s\n",
-		contenders, keys, replayLegend, strings.ReplaceAll(r.Verdict, ". ", ".\n"))
+	fmt.Fprintf(&text, "\nThe busiest keys, and those that the limit refuses most\n\n%s%s\n%s\n%s",
+		keys, replayLegend, strings.ReplaceAll(r.Verdict, ". ", ".\n"), r.warnings())
 	return text.String()
+}
+
+func (rows replayedRows) table() report.Table {
+	contenders := report.Table{{"contender", "round trips", "saved", "per 1,000", "after " + sim.StartUp.String(), "admitted", "of ideal", "wrongful refusals", "over", "crash loss"}}
+	for _, c := range rows {
+		contenders.Add(c.Name, report.Number(c.ScriptCalls), report.Percent(c.ShareSaved),
+			report.Number(c.CallsPer1000), report.Number(c.SteadyCallsPer1000), report.Number(c.Admitted),
+			report.Percent(c.ShareOfIdeal), report.Number(c.WrongfulRefusals), report.Number(c.Over), report.Number(c.CrashLoss))
+	}
+	return contenders
 }
 
 // quotedKey makes a key safe for a terminal, and short enough for a table.

@@ -114,6 +114,17 @@ func TestReplayRecommendsTheStandingLeaseForACrowd(t *testing.T) {
 	assert.Contains(t, benchFails(t, "replay --scale 1000000 --duration 1h "+path), "lower --scale or --duration")
 }
 
+func TestALongLogTriesTheStandingLeaseOnItsBusiestPart(t *testing.T) {
+	var log strings.Builder
+	log.WriteString("time,key\n")
+	for i := range standingTrial + 1 {
+		fmt.Fprintf(&log, "%de-3,%d\n", i, i)
+	}
+	out, _ := benchOK(t, "replay --nodes 1", saveLog(t, log.String()))
+	assert.Regexp(t, `(?s)\| tokenlease +\| 200,001 .*on the busiest 3m20s .*\| tokenlease-standing \| [1-4],\d+ .*Use the standing lease: in the log's busiest`, out)
+	assert.Contains(t, out, `Warning: Nearly every request has a new "key"`)
+}
+
 func TestReplayNamesTheCause(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--limit 10":                "--limit",

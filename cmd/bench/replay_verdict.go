@@ -18,9 +18,7 @@ func (r *replayed) judge(nodes int, obstacle string) {
 	}
 	var sentences []string
 	say := func(format string, args ...any) { sentences = append(sentences, fmt.Sprintf(format, args...)) }
-	rival := r.Results[0] // pure Redis
-	if ours, ran := r.row(replay.Default); ran {
-		rival = ours
+	if ours, ran := r.Results.of(replay.Default); ran {
 		// No limiter needs Redis to refuse a request that is larger than the burst.
 		if r.TooSparse = shareSaved(ours.ScriptCalls, r.Requests-r.Oversize) < tune.WorthSaving; r.TooSparse {
 			say("This traffic is too sparse for the default options to help: tokenlease makes %s for %s, and %s.",
@@ -31,14 +29,22 @@ func (r *replayed) judge(nodes int, obstacle string) {
 			say("tokenlease saves %s of pure Redis's round trips, and %s.", report.Percent(ours.ShareSaved), ours.accuracy())
 		}
 	}
-	switch standing, ran := r.row(replay.Standing); {
-	case ran && tune.Beats(r.outcome(standing), r.outcome(rival)):
+	tried, when := stretch{Requests: r.Requests, Results: r.Results}, "once the fleet has started"
+	if r.Busiest != nil {
+		tried, when = *r.Busiest, "in the log's busiest "+span(r.Busiest.Seconds)
+	}
+	rival, ran := tried.Results.of(replay.Default)
+	if !ran {
+		rival = tried.Results[0] // pure Redis
+	}
+	switch standing, ran := tried.Results.of(replay.Standing); {
+	case ran && tune.Beats(tried.outcome(standing), tried.outcome(rival)):
 		r.TooSparse, r.StandingPays = false, true
-		say("Use the standing lease: once the fleet has started it saves %s of pure Redis's round trips, and it %s.",
-			report.Percent(1-standing.SteadyCallsPer1000/1000), standing.accuracy())
+		say("Use the standing lease: %s it saves %s of pure Redis's round trips, and it %s.",
+			when, report.Percent(1-standing.SteadyCallsPer1000/1000), standing.accuracy())
 		say("%s", tune.StandingNeeds)
 	case ran:
-		say("%s", tune.StandingInVain(r.outcome(standing)))
+		say("%s", tune.StandingInVain(tried.outcome(standing)))
 	case obstacle != "" && r.TooSparse:
 		say("%s", obstacle)
 		if r.Crowd == nil && r.Keys > 1 {
@@ -48,8 +54,8 @@ func (r *replayed) judge(nodes int, obstacle string) {
 	r.Verdict = strings.Join(sentences, " ")
 }
 
-func (r *replayed) row(c replay.Contender) (row replayedRow, ran bool) {
-	for _, row := range r.Results {
+func (rows replayedRows) of(c replay.Contender) (row replayedRow, ran bool) {
+	for _, row := range rows {
 		if row.Name == c.Name() {
 			return row, true
 		}
@@ -58,9 +64,9 @@ func (r *replayed) row(c replay.Contender) (row replayedRow, ran bool) {
 }
 
 // outcome puts a row in the terms in which bench tune compares settings.
-func (r *replayed) outcome(row replayedRow) tune.Outcome {
+func (s stretch) outcome(row replayedRow) tune.Outcome {
 	return tune.Outcome{
-		Calls: row.SteadyCallsPer1000, ShareOfIdeal: row.ShareOfIdeal, WrongfulRefusals: 1000 * float64(row.WrongfulRefusals) / float64(r.Requests),
+		Calls: row.SteadyCallsPer1000, ShareOfIdeal: row.ShareOfIdeal, WrongfulRefusals: 1000 * float64(row.WrongfulRefusals) / float64(s.Requests),
 	}
 }
 

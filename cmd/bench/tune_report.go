@@ -68,6 +68,9 @@ func (t tuned) String() string {
 		arguments := slices.Concat([]string{"store", "name", "limit"}, t.Recommended.Options)
 		fmt.Fprintf(&text, "\nRecommended:\n\n\tlease.New(%s)\n", strings.Join(arguments, ", "))
 	}
+	if t.Log != nil {
+		text.WriteString(t.Log.warnings())
+	}
 	return text.String()
 }
 

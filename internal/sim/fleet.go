@@ -50,6 +50,14 @@ type Result struct {
 	CrashLoss float64
 }
 
+// Merge returns the result of two runs on different keys, taken together.
+func (r Result) Merge(o Result) Result {
+	return Result{
+		Score: r.Add(o.Score), Calls: r.Calls + o.Calls, Heartbeats: r.Heartbeats + o.Heartbeats, CrashLoss: max(r.CrashLoss, o.CrashLoss),
+		StartUpCalls: r.StartUpCalls + o.StartUpCalls, StartUpRequests: r.StartUpRequests + o.StartUpRequests,
+	}
+}
+
 // StartUp is how long a new fleet takes to share out a standing lease.
 const StartUp = 5 * time.Second
 

@@ -4,7 +4,9 @@ package replay
 import (
 	"cmp"
 	"context"
+	"iter"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -20,6 +22,9 @@ type Config struct {
 	Fleet      sim.Config  // its LeaseSize, Standing and hooks are ignored
 	Contenders []Contender // at least one
 	Batch      int         // of textbook prefetching
+	// Shortcuts makes contenders with no standing lease quicker, at the price of slightly different
+	// results: quiet visits are counted instead of simulated, and the other keys are split over several fleets.
+	Shortcuts bool
 	// Progress is called, from many goroutines, with counts of requests done. They
 	// add up to the trace's requests for each contender.
 	Progress func(requests int)
@@ -64,23 +69,65 @@ func Run(ctx context.Context, t *trace.Trace, c Config) (Report, error) {
 	if err := r.runBaselines(ctx, t, c); err != nil {
 		return r, err
 	}
-	baselines := len(r.Results)
-	r.Results = append(r.Results, make([]Result, len(c.Contenders))...)
+	whole := plan{simulated: t, fleets: 1}
+	short := whole
+	if c.Shortcuts && slices.ContainsFunc(c.Contenders, func(c Contender) bool { return !c.Standing }) {
+		short.fleets = splitFleets
+		var err error
+		if short.simulated, err = t.Derive(ctx, r.withoutQuietVisits(t.ByKey(), c.Fleet, &short.counted)); err != nil {
+			return r, err
+		}
+		defer short.simulated.Close()
+	}
 
 	// The simulations all start at once, however few the cores. If they took turns,
 	// the last would run alone and leave the other cores idle.
 	var group errgroup.Group
+	var mu sync.Mutex
+	baselines := len(r.Results)
+	r.Results = append(r.Results, make([]Result, len(c.Contenders))...)
 	for i, contender := range c.Contenders {
-		group.Go(func() (err error) {
-			r.Results[baselines+i], err = r.simulate(ctx, t, c, contender)
-			return err
-		})
+		p, total := short, &r.Results[baselines+i]
+		if contender.Standing { // whether a node takes a share depends on all its keys
+			p = whole
+		}
+		total.Name, total.Result = contender.Name(), p.counted
+		c.Progress(int(p.counted.Requests))
+		for fleet := range p.fleets {
+			group.Go(func() error {
+				result, err := r.simulate(ctx, p.arrivals(fleet), c, contender)
+				mu.Lock()
+				defer mu.Unlock()
+				total.Result, total.Followed = total.Merge(result.Result), append(total.Followed, result.Followed...) // one fleet has that key
+				return err
+			})
+		}
 	}
-	return r, cmp.Or(group.Wait(), t.Err())
+	return r, cmp.Or(group.Wait(), t.Err(), short.simulated.Err())
 }
 
-func (r *Report) simulate(ctx context.Context, t *trace.Trace, c Config, contender Contender) (Result, error) {
-	result := Result{Name: contender.Name()}
+// splitFleets does not follow the machine's cores, so that a replay gives the same result everywhere.
+const splitFleets = 8
+
+// A plan divides a trace into the requests that are simulated, by so many fleets, and those that are only counted.
+type plan struct {
+	simulated *trace.Trace
+	fleets    int
+	counted   sim.Result
+}
+
+func (p plan) arrivals(fleet int) iter.Seq[traffic.Arrival] {
+	return func(yield func(traffic.Arrival) bool) {
+		for a := range p.simulated.ByTime() {
+			if traffic.StickyNode(a.Key, p.fleets) == fleet && !yield(a) {
+				return
+			}
+		}
+	}
+}
+
+func (r *Report) simulate(ctx context.Context, arrivals iter.Seq[traffic.Arrival], c Config, contender Contender) (Result, error) {
+	var result Result
 	watched := map[string]*Key{}
 	if contender == r.KeysOf {
 		for i := range r.Keys {
@@ -109,7 +156,7 @@ func (r *Report) simulate(ctx context.Context, t *trace.Trace, c Config, contend
 	const stride = 256 // requests between two reports of progress
 	fleet := sim.New(config)
 	done := 0
-	for a := range t.ByTime() {
+	for a := range arrivals {
 		fleet.Offer(a)
 		if done++; done%stride == 0 {
 			if err := ctx.Err(); err != nil {

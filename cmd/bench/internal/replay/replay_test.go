@@ -82,6 +82,45 @@ func TestQuietThenFlood(t *testing.T) {
 	assert.EqualValues(t, 5100*len(c.Contenders), progress.Load())
 }
 
+// The rule for a quiet visit repeats what the limiter does, so this fails if the limiter changes under it.
+func TestAQuietVisitIsOneCallForEachRequest(t *testing.T) {
+	for _, limit := range []lease.Limit{lease.PerSecond(2).WithBurst(4), lease.PerSecond(1000), lease.PerMinute(30)} {
+		var d diary
+		for a := range (traffic.Spec{Rate: 60, Duration: 40 * time.Second, Keys: 300, Zipf: 1.1, MaxCost: 2}).Arrivals() {
+			d.add(a.Key, a.At.Seconds(), 0, 1, a.N)
+		}
+		log, c := d.read(t, 2), config(2, limit)
+		var counted sim.Result
+		simulated := map[traffic.Arrival]bool{}
+		for a := range new(Report).withoutQuietVisits(log.ByKey(), c.Fleet, &counted) {
+			simulated[a] = true
+		}
+		assert.InDelta(t, 0.45, float64(counted.Requests)/float64(log.Requests), 0.25, limit)
+
+		got := sim.Run(c.Fleet, func(yield func(traffic.Arrival) bool) {
+			for a := range log.ByTime() {
+				if !simulated[a] && !yield(a) {
+					return
+				}
+			}
+		})
+		assert.InDelta(t, counted.StartUpCalls, got.StartUpCalls, 1, limit)
+		got.StartUpCalls = counted.StartUpCalls
+		assert.Equal(t, counted, got, limit)
+
+		c.Contenders = []Contender{Default}
+		exact, err := Run(t.Context(), log, c)
+		require.NoError(t, err)
+		c.Shortcuts = true
+		quick, err := Run(t.Context(), log, c)
+		require.NoError(t, err)
+		assert.Equal(t, exact.Results[2].IdealTokens, quick.Results[2].IdealTokens, limit)
+		assert.InEpsilon(t, exact.Results[2].Calls, quick.Results[2].Calls, 0.01, limit)
+		assert.InEpsilon(t, exact.Results[2].Admitted, quick.Results[2].Admitted, 0.01, limit)
+		assert.InEpsilon(t, sum(exact.Results[2].Followed), sum(quick.Results[2].Followed), 0.02, limit)
+	}
+}
+
 func TestTheKeysThatMatter(t *testing.T) {
 	var d diary
 	for i := range 8 {

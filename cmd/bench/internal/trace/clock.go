@@ -45,6 +45,7 @@ type clock struct {
 	slashLayout       string        // once it is known
 	commaMayBeDecimal bool
 
+	sawNumber bool
 	// What the numbers so far have shown, when no unit was given.
 	sawFraction, sawWhole bool
 	maybeGrouped          string
@@ -87,7 +88,7 @@ func (c *clock) parse(text string) (time.Duration, error) {
 		return 0, err
 	}
 	if at.Abs() > farthest {
-		return 0, errors.New("is too far from 1970")
+		return 0, errors.New("is too far from 1970; give its unit with --time-format")
 	}
 	c.lastText, c.lastTime = text, at
 	return at, nil
@@ -98,6 +99,7 @@ func (c *clock) number(text string) (time.Duration, error) {
 	if err != nil {
 		return 0, errNotTime
 	}
+	c.sawNumber = true
 	unit := c.unit
 	if unit == 0 {
 		c.observe(text, value)

@@ -1,8 +1,10 @@
 package trace
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -40,33 +42,66 @@ func (t *Trace) crowd(ctx context.Context) (*Trace, error) {
 			o.Duration, requests/1e6, maxCrowdRequests/1_000_000)
 	}
 
-	c := newTrace(o)
-	c.Summary, c.Crowd = t.Summary, &Crowd{Scale: o.Scale, Duration: o.Duration, LoggedRequests: t.Requests, LoggedKeys: t.Keys}
-	c.Requests, c.Tokens = 0, 0
 	crowd := traffic.Crowd{
 		Recording: slices.Collect(t.ByTime()), Span: span, Copies: o.Scale, Duration: o.Duration, Nodes: o.Nodes, Sticky: o.Sticky, Seed: o.Seed,
 	}
-	err := t.Err()
-	for a := range crowd.Arrivals() {
-		if err != nil {
-			break
-		}
-		c.Requests, c.Tokens = c.Requests+1, c.Tokens+int64(a.N)
-		if err = c.byKey.add(a); err == nil {
-			err = ctx.Err()
-		}
-	}
-	if err == nil && c.Requests == 0 {
-		err = fmt.Errorf("no request comes in %v at this scale: raise --scale or --duration", o.Duration)
-	}
-	if err == nil {
-		err = c.sort(ctx)
-	}
+	c, err := t.Derive(ctx, crowd.Arrivals())
 	if err != nil {
-		c.Close()
 		return nil, err
 	}
+	if c.Requests == 0 {
+		return nil, fmt.Errorf("no request comes in %v at this scale: raise --scale or --duration", o.Duration)
+	}
+	c.Crowd = &Crowd{Scale: o.Scale, Duration: o.Duration, LoggedRequests: t.Requests, LoggedKeys: t.Keys}
 	return c, nil
+}
+
+// Derive returns a trace of arrivals that were made from t's, in any order. The caller must close it.
+func (t *Trace) Derive(ctx context.Context, arrivals iter.Seq[traffic.Arrival]) (*Trace, error) {
+	d := newTrace(t.options)
+	d.Summary, d.derived = t.Summary, true
+	d.Requests, d.Tokens = 0, 0
+	var err error
+	for a := range arrivals {
+		d.Requests, d.Tokens = d.Requests+1, d.Tokens+int64(a.N)
+		if err = cmp.Or(d.byKey.add(a), ctx.Err()); err != nil {
+			break
+		}
+	}
+	if err = cmp.Or(err, t.Err()); err == nil {
+		err = d.sort(ctx)
+	}
+	if err != nil {
+		d.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+// Busiest returns a trace of the n requests in a row that come in the least time, moved to
+// time 0. It must have more than n, and the caller must close the result.
+func (t *Trace) Busiest(ctx context.Context, n int) (*Trace, error) {
+	times := make([]time.Duration, n) // of the last n requests, as a ring
+	first, least, i := 0, maxDuration, 0
+	for a := range t.ByTime() {
+		times[i%n] = a.At
+		if i++; i >= n && a.At-times[i%n] < least {
+			first, least = i-n, a.At-times[i%n]
+		}
+	}
+	return t.Derive(ctx, func(yield func(traffic.Arrival) bool) {
+		var start time.Duration
+		i := 0
+		for a := range t.ByTime() {
+			if i == first {
+				start = a.At
+			}
+			if a.At -= start; i == first+n || i >= first && !yield(a) {
+				return
+			}
+			i++
+		}
+	})
 }
 
 // A Crowd says how a trace was made from copies of a log's clients.

@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,10 +10,11 @@ import (
 	"strings"
 )
 
+// An object is a row of JSON. Its names have dots for nesting: request.client_ip.
 type object map[string]json.RawMessage
 
 func parseObject(text string) (object, error) {
-	if !strings.HasPrefix(strings.TrimSpace(text), "{") {
+	if !strings.HasPrefix(text, "{") {
 		return nil, errors.New("not a JSON object")
 	}
 	var o object
@@ -22,26 +24,30 @@ func parseObject(text string) (object, error) {
 	return o, nil
 }
 
-// jsonFormat looks for the fields in all the first lines, because a service's log
-// begins with messages that are not requests.
-func jsonFormat(in *lines, want Fields) (format, error) {
+// parseJSONLine passes over whatever a collector has put in front of the object.
+func parseJSONLine(line string) (object, error) {
+	return parseObject(line[max(0, strings.IndexByte(line, '{')):])
+}
+
+func openJSON() reader {
+	return func(line string) (row, error) { return parseJSONLine(line) }
+}
+
+// unwrap returns the line that Docker, journald or another collector has put in an object of its own, or "".
+func unwrap(line string) string {
+	o, _ := parseJSONLine(line)
+	return strings.TrimSpace(cmp.Or(o.get("log"), o.get("message"), o.get("MESSAGE"), o.get("textPayload")))
+}
+
+func (o object) names() []string {
 	names := map[string]bool{}
-	for i := range headLines {
-		line, _ := in.peek(i)
-		o, _ := parseObject(line)
-		o.collect(names, "", maxDepth)
-	}
-	fields, err := want.resolve(slices.Sorted(maps.Keys(names)))
-	return format{name: "JSON Lines", fields: fields, split: func(line string) (record, error) {
-		o, err := parseObject(line)
-		return record{o.text(fields.Time), o.text(fields.Key), o.text(fields.Cost)}, err
-	}}, err
+	o.collect(names, "", maxDepth)
+	return slices.Sorted(maps.Keys(names))
 }
 
 // maxDepth bounds the work on a line of nothing but nested objects.
 const maxDepth = 8
 
-// collect adds the names of o's values, with dots for nesting: request.client_ip.
 func (o object) collect(names map[string]bool, prefix string, depth int) {
 	for name, value := range o {
 		if inner, err := parseObject(string(value)); err != nil {
@@ -52,9 +58,13 @@ func (o object) collect(names map[string]bool, prefix string, depth int) {
 	}
 }
 
-// text returns the string or number of the given name, or "" if there is none.
-func (o object) text(name string) string {
+// get returns a string or a number. Of a list, as Caddy logs each header, it returns the first.
+func (o object) get(name string) string {
 	if value, ok := o[name]; ok {
+		var list []json.RawMessage
+		if value[0] == '[' && json.Unmarshal(value, &list) == nil && len(list) > 0 {
+			value = list[0]
+		}
 		var s string
 		if json.Unmarshal(value, &s) == nil {
 			return s
@@ -67,7 +77,7 @@ func (o object) text(name string) string {
 	for i := range len(name) {
 		if value, ok := o[name[:i]]; ok && name[i] == '.' {
 			inner, _ := parseObject(string(value))
-			if s := inner.text(name[i+1:]); s != "" {
+			if s := inner.get(name[i+1:]); s != "" {
 				return s
 			}
 		}

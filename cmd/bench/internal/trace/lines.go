@@ -75,6 +75,12 @@ func (l *lines) peek(i int) (string, bool) {
 	return l.ahead[i], true
 }
 
+// head returns the next n lines, or as many as there are, without passing over them.
+func (l *lines) head(n int) []string {
+	l.peek(n - 1)
+	return l.ahead[:min(n, len(l.ahead))]
+}
+
 func (l *lines) next() (string, bool) {
 	line, ok := l.peek(0)
 	if ok {

@@ -26,7 +26,13 @@ type Summary struct {
 	FirstBad     *BadLine // nil if there is none
 	WholeSeconds bool     // no time had a fraction, so the requests were spread
 
-	first, last time.Duration
+	Warnings []string // sentences, where the key or the time looks wrong
+
+	first, last, previous time.Duration
+	names                 []string // of the log's fields
+	// So many requests have a key of "-", and so many a time before and after that of the line above.
+	dashes, backward, forward int64
+	numericTimes, unitGuessed bool
 }
 
 // A BadLine is a line that holds no request.
@@ -42,21 +48,6 @@ func (b *BadLine) Error() string { return fmt.Sprintf("line %d: %s: %q", b.Numbe
 // out just those lines would bias the result.
 type ambiguity struct{ error }
 
-// A record is a request as the log spells it.
-type record struct{ time, key, cost string }
-
-// errBlank marks a line that is neither a request nor a fault.
-var errBlank = errors.New("blank line")
-
-// A format splits the lines of one kind of log.
-type format struct {
-	name   string
-	fields Fields
-	// commaMayBeDecimal is set where a spreadsheet that writes 1,5 may have saved the file.
-	commaMayBeDecimal bool
-	split             func(line string) (record, error)
-}
-
 // scan passes each request in the log to add, with its time as logged.
 func scan(ctx context.Context, r io.Reader, options Options, add func(traffic.Arrival) error) (Summary, error) {
 	in, err := newLines(r)
@@ -71,7 +62,7 @@ func scan(ctx context.Context, r io.Reader, options Options, add func(traffic.Ar
 	if err != nil {
 		return Summary{}, err
 	}
-	s := Summary{Format: f.name, Fields: f.fields, WholeSeconds: true}
+	s := Summary{Format: f.name, Fields: f.fields, WholeSeconds: true, names: f.names}
 	for line, ok := in.next(); ok; line, ok = in.next() {
 		number := in.number
 		a, err := f.parse(line, times)
@@ -97,6 +88,7 @@ func scan(ctx context.Context, r io.Reader, options Options, add func(traffic.Ar
 	if err := in.scanner.Err(); err != nil {
 		return s, fmt.Errorf("after line %d: %w", in.number, err)
 	}
+	s.numericTimes, s.unitGuessed = times.sawNumber, times.unit == 0
 	return s, cmp.Or(s.check(), times.check(s.first, s.last))
 }
 
@@ -104,7 +96,15 @@ func (s *Summary) count(a traffic.Arrival) {
 	at := a.At
 	s.Tokens += int64(a.N)
 	if s.Requests++; s.Requests == 1 {
-		s.first, s.last = at, at
+		s.first, s.last, s.previous = at, at, at
+	}
+	if at < s.previous {
+		s.backward++
+	} else if at > s.previous {
+		s.forward++
+	}
+	if s.previous = at; a.Key == "-" {
+		s.dashes++
 	}
 	s.first, s.last = min(s.first, at), max(s.last, at)
 	s.WholeSeconds = s.WholeSeconds && at%time.Second == 0
@@ -133,24 +133,32 @@ func (f format) parse(line string, times *clock) (traffic.Arrival, error) {
 	if line = strings.Trim(line, " \x00"); strings.TrimSpace(line) == "" {
 		return a, errBlank
 	}
-	r, err := f.split(line)
+	r, err := f.read(line)
 	if err != nil {
 		return a, err
 	}
 	if f.fields.Key != None {
+		if a.Key = r.get(f.fields.Key); f.keyIsAddress {
+			a.Key = clientAddress(a.Key)
+		}
 		// The key is copied so that it does not keep its whole line in memory.
-		if a.Key = strings.Clone(r.key); a.Key == "" {
+		if a.Key = strings.Clone(a.Key); a.Key == "" {
 			return a, fmt.Errorf("no %s", f.fields.Key)
 		} else if len(a.Key) > maxKey {
 			return a, fmt.Errorf("the %s is over 1 KiB", f.fields.Key)
 		}
 	}
-	if a.At, err = times.parse(r.time); err != nil {
-		return a, fmt.Errorf("%s %q %w", f.fields.Time, excerpt(r.time), err)
+	when := r.get(f.fields.Time)
+	if colon := strings.IndexByte(when, ':'); f.dateField != "" && (colon == 1 || colon == 2) {
+		when = r.get(f.dateField) + " " + when
+	}
+	if a.At, err = times.parse(when); err != nil {
+		return a, fmt.Errorf("%s %q %w", f.fields.Time, excerpt(when), err)
 	}
 	if f.fields.Cost != None {
-		if a.N, err = parseCost(r.cost, f.commaMayBeDecimal); err != nil {
-			return a, fmt.Errorf("%s %q %w", f.fields.Cost, excerpt(r.cost), err)
+		cost := r.get(f.fields.Cost)
+		if a.N, err = parseCost(cost, f.commaMayBeDecimal); err != nil {
+			return a, fmt.Errorf("%s %q %w", f.fields.Cost, excerpt(cost), err)
 		}
 	}
 	return a, nil
@@ -162,46 +170,4 @@ func excerpt(text string) string {
 		return text
 	}
 	return strings.ToValidUTF8(text[:most], "") + "..."
-}
-
-// headLines is how far into a file its format or its header must show.
-const headLines = 1000
-
-// detect finds the format from the content, since standard input has no name.
-// It consumes a table's header, and the title above it.
-func detect(in *lines, want Fields) (format, error) {
-	var first string
-	var nearMiss error
-	for i := range headLines {
-		line, ok := in.peek(i)
-		if !ok {
-			break
-		}
-		line = strings.TrimSpace(line)
-		if first == "" {
-			if first = line; line == "[" || strings.HasPrefix(line, "[{") {
-				return format{}, errors.New("the file is one JSON array, not JSON Lines: pipe it through jq -c '.[]'")
-			}
-		}
-		if _, err := parseObject(line); err == nil {
-			return jsonFormat(in, want)
-		}
-		if _, err := parseAccessLine(line); err == nil {
-			return accessFormat(want)
-		}
-		f, err := tableFormat(in, i, want)
-		if err == nil {
-			in.skip(i + 1)
-			return f, nil
-		}
-		if nearMiss == nil && !errors.Is(err, errNoHeader) {
-			nearMiss = fmt.Errorf("line %d: %w", i+1, err)
-		}
-	}
-	if first == "" {
-		return format{}, errors.New("the file is empty")
-	}
-	return format{}, cmp.Or(nearMiss, fmt.Errorf(
-		"not an access log, JSON Lines, or CSV with a header whose time and key columns have usual names or those of --time-field and --key-field; it begins %q",
-		excerpt(first)))
 }

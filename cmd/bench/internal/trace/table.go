@@ -27,16 +27,23 @@ func tableFormat(in *lines, i int, want Fields) (format, error) {
 	if len(names) == 0 || slices.ContainsFunc(names, dateLike) {
 		return format{}, errNoHeader
 	}
-	fields, err := want.resolve(names)
-	if err != nil {
+	// Most lines are turned away by their names, before any rows are read for them.
+	if fields, err := want.resolve(names, nil); err != nil {
 		if fields.Time == "" && (fields.Key == "" || fields.Key == None) {
 			err = errNoHeader
 		}
 		return format{}, err
 	}
-	t.columns, t.pick = len(names), picker(names, fields)
-	t.dateColumn = slices.IndexFunc(names, func(name string) bool { return fold(name) == "date" })
-	return format{name: "CSV", fields: fields, commaMayBeDecimal: t.separator != ',', split: t.split}, nil
+	t.names = names
+	var sample []row
+	for _, line := range in.head(i + headLines)[i+1:] {
+		if cells, err := t.cells(line, t.separator); err == nil {
+			sample = append(sample, columns{names, cells})
+		}
+	}
+	f, _, err := newFormat("CSV", t.read, names, sample, want)
+	f.commaMayBeDecimal = t.separator != ','
+	return f, err
 }
 
 func dateLike(cell string) bool {
@@ -46,38 +53,32 @@ func dateLike(cell string) bool {
 // A table reads CSV a row at a time, so that a stray quote spoils one line and
 // not the rest of the file.
 type table struct {
-	in         *lines
-	header     string
-	separator  rune
-	columns    int
-	dateColumn int
-	pick       func(row []string) record
-	buffer     *bufio.Reader // spares each csv.Reader one of its own
+	in        *lines
+	header    string
+	separator rune
+	names     []string
+	buffer    *bufio.Reader // spares each csv.Reader one of its own
 }
 
-func (t *table) split(line string) (record, error) {
+func (t *table) read(line string) (row, error) {
 	// Files that were joined end to end repeat their header.
 	if line == t.header {
-		return record{}, errBlank
+		return nil, errBlank
 	}
-	row, err := t.row(line)
+	cells, err := t.row(line)
 	if err != nil {
-		return record{}, err
+		return nil, err
 	}
-	for len(row) > 0 && row[len(row)-1] == "" {
-		row = row[:len(row)-1]
+	for len(cells) > 0 && cells[len(cells)-1] == "" {
+		cells = cells[:len(cells)-1]
 	}
-	if len(row) == 0 {
-		return record{}, errBlank
+	if len(cells) == 0 {
+		return nil, errBlank
 	}
-	if len(row) > t.columns {
-		return record{}, fmt.Errorf("%d fields, but the header has %d", len(row), t.columns)
+	if len(cells) > len(t.names) {
+		return nil, fmt.Errorf("%d fields, but the header has %d", len(cells), len(t.names))
 	}
-	r := t.pick(row)
-	if colon := strings.IndexByte(r.time, ':'); t.dateColumn >= 0 && (colon == 1 || colon == 2) {
-		r.time = cell(row, t.dateColumn) + " " + r.time
-	}
-	return r, nil
+	return columns{t.names, cells}, nil
 }
 
 // maxRowLines is how many line breaks the quoted cells of a row may hold.

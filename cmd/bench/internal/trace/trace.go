@@ -1,7 +1,7 @@
 // Package trace turns a log of requests into arrivals for the simulator.
 //
-// It reads nginx and Apache access logs, CSV and JSON Lines, in any order of
-// time. The requests are sorted through temporary files, so a trace of any
+// It reads CSV and the logs in lineFormats, in any order of time.
+// The requests are sorted through temporary files, so a trace of any
 // length can be gone through many times, in little memory.
 package trace
 
@@ -47,6 +47,7 @@ type Trace struct {
 	Crowd    *Crowd // nil unless the log was scaled
 
 	options       Options
+	derived       bool // from another trace, so byKey has arrivals that are ready to play
 	byKey, byTime *spool
 }
 
@@ -85,9 +86,11 @@ func (t *Trace) load(ctx context.Context, r io.Reader) (err error) {
 		return err
 	}
 	if span := t.last - t.first + time.Second; float64(span)/t.options.Speed > float64(maxDuration) {
-		return fmt.Errorf("the requests span %.3g years: check the time field and the speed", float64(span)/t.options.Speed/float64(year))
+		return fmt.Errorf("the requests span %.3g years: check --time-field, --time-format and --speed", float64(span)/t.options.Speed/float64(year))
 	}
-	return t.sort(ctx)
+	err = t.sort(ctx)
+	t.Warnings = t.warnings(t.Keys)
+	return err
 }
 
 // sort completes a trace whose requests are all in byKey.
@@ -141,7 +144,7 @@ func (t *Trace) ByTime() iter.Seq[traffic.Arrival] { return t.byTime.all() }
 // ByKey yields the same arrivals one key after another, each in time order.
 func (t *Trace) ByKey() iter.Seq[traffic.Arrival] {
 	logged := t.byKey.all()
-	if t.Crowd != nil { // its arrivals are ready to play
+	if t.derived {
 		return logged
 	}
 	if t.WholeSeconds {

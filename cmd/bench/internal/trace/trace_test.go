@@ -69,7 +69,7 @@ func spellings() map[string]string {
 		"CRLF":               strings.ReplaceAll(clean, "\n", "\r\n"),
 		"CR":                 strings.ReplaceAll(clean, "\n", "\r"),
 		"newest first":       "time,key,cost\n1.5,b,3\n0,a,1200",
-		"empty rows":         "\ntime,key,cost\n\n0,a,1200\n  \n1.5,b,3\n,,\n\"\",\"\"\n",
+		"empty rows":         "\n \ntime,key,cost\n\n0,a,1200\n  \n1.5,b,3\n,,\n\"\",\"\"\n",
 		"title":              "Requests, by time\nDate,2024-03-05\nsep=,\n\n" + clean,
 		"other names":        "Total Tokens , Client-ID,note,@Timestamp\n1200, a ,,0\n3.0, \"b\",5\" disk,1.5,\n",
 		"tabs":               "note\ttime\tkey\tcost\n\t0\ta\t1200\n\t1.5\tb\t3\n",
@@ -355,6 +355,9 @@ func TestMemoryDoesNotFollowTheLines(t *testing.T) {
 func FuzzRead(f *testing.F) {
 	for _, log := range spellings() {
 		f.Add(log, "")
+	}
+	for _, s := range samples {
+		f.Add(s.fill(plain), "")
 	}
 	f.Add(accessLog, "")
 	f.Add("time;key\n3/5/2024 1:04:05 pm +01:00;a\n", "mdy")

@@ -3,13 +3,14 @@ package main
 import (
 	"context"
 	"fmt"
-	"log/slog"
+	"io"
 	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/display"
 	"github.com/tokenlease/tokenlease/lease"
 )
 
@@ -119,24 +120,12 @@ func (a *app) apply(ctx context.Context, args []string, change admin.Change) err
 		if change == nil {
 			entry, err = fleet.Inspect(ctx, id)
 		} else if err = a.requireLimiter(ctx, fleet, id); err == nil {
-			entry, err = fleet.Change(ctx, id, change)
+			entry, err = fleet.Change(ctx, id, change, "")
 		}
 		if err != nil {
 			return err
 		}
-		r := newReport(entry)
-		return a.print(r, r.table)
+		r := display.NewBucket(entry)
+		return a.print(r, func(w io.Writer) { inspectTable(w, r) })
 	})
-}
-
-// logger writes the audit line to standard error.
-func (a *app) logger() *slog.Logger {
-	return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{
-		ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
-			if err, ok := attr.Value.Any().(error); ok {
-				return slog.String(attr.Key, a.target.Redact(err.Error()))
-			}
-			return attr
-		},
-	}))
 }

@@ -14,6 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/display"
+	"github.com/tokenlease/tokenlease/internal/reports"
 	"github.com/tokenlease/tokenlease/lease"
 )
 
@@ -46,7 +48,7 @@ Every key that is not hashed yet counts as a credential, unless --starting-with
 narrows the choice. It is safe to run again, and while the fleet is serving.`,
 		Args: takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if h.Limiter, err = unquote(args[0]); err != nil {
+			if h.Limiter, err = display.Unquote(args[0]); err != nil {
 				return err
 			}
 			err = a.withAdmin(cmd.Context(), func(fleet *admin.Admin) error { return h.run(cmd.Context(), fleet, a.complain) })
@@ -101,7 +103,11 @@ func (h *keyHashing) run(ctx context.Context, fleet *admin.Admin, complain func(
 			})
 		}
 	})
-	return cmp.Or(group.Wait(), scanErr)
+	err := cmp.Or(group.Wait(), scanErr)
+	if h.Moved > 0 && !h.DryRun {
+		fleet.Record(ctx, admin.Record{Action: "hash-keys", Limiter: reports.Text(h.Limiter), Detail: fmt.Sprint("keys moved: ", h.Moved)})
+	}
+	return err
 }
 
 // beforeKey cuts an error's text where it starts to quote a Redis key. Searching
@@ -118,7 +124,7 @@ func (h *keyHashing) table(w io.Writer) {
 	if h.DryRun {
 		moved = "would move"
 	}
-	row(w, "limiter", quote(h.Limiter))
+	row(w, "limiter", display.Quote(h.Limiter))
 	row(w, moved, strconv.Itoa(h.Moved))
 	row(w, "already hashed", strconv.Itoa(h.AlreadyHashed))
 	row(w, "left alone", strconv.Itoa(h.LeftAlone))

@@ -90,7 +90,7 @@ func TestHashKeysCanLeaveOtherKeysAlone(t *testing.T) {
 	}
 	assert.Equal(t, keyHashing{Limiter: "api", DryRun: true, Moved: 2, LeftAlone: 1}, decode[keyHashing](t, at(s), "hash-keys", "api", "--dry-run"))
 	assert.Equal(t, keyHashing{Limiter: "api", Moved: 1, LeftAlone: 2}, decode[keyHashing](t, at(s), "hash-keys", "api", "--starting-with", "Bearer "))
-	assert.ElementsMatch(t, []string{"tl:api:" + lease.HashCredential("Bearer s3cret"), "tl:api:192.0.2.1", "tl:api:"}, rdb.Keys(t.Context(), "*").Val())
+	assert.ElementsMatch(t, []string{"tl:api:" + lease.HashCredential("Bearer s3cret"), "tl:api:192.0.2.1", "tl:api:"}, rdb.Keys(t.Context(), "tl:api:*").Val())
 }
 
 func TestHashKeysGoesOnPastAnUnreadableBucket(t *testing.T) {

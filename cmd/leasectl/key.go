@@ -8,27 +8,24 @@ import (
 	"strings"
 
 	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/display"
 	"github.com/tokenlease/tokenlease/lease"
 )
-
-// fromStdin in place of a KEY stands for a credential on standard input, where
-// it shows neither in the process list nor in the shell's history.
-const fromStdin = "-"
 
 // maxCredentialLength is the most that an HTTP server accepts by default.
 const maxCredentialLength = http.DefaultMaxHeaderBytes
 
 // bucketOf reads the LIMITER and KEY that args begin with.
 func (a *app) bucketOf(args []string) (admin.ID, error) {
-	name, err := unquote(args[0])
+	name, err := display.Unquote(args[0])
 	if err != nil {
 		return admin.ID{}, err
 	}
-	if args[1] == fromStdin {
+	if args[1] == display.FromStdin {
 		key, err := credentialKey(a.stdin)
 		return admin.ID{Limiter: name, Key: key}, err
 	}
-	key, err := unquote(args[1])
+	key, err := display.Unquote(args[1])
 	return admin.ID{Limiter: name, Key: key}, err
 }
 

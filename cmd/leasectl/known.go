@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/display"
 )
 
 // Redis has no register of limiters, only their buckets. A misspelt name looks
@@ -21,7 +22,7 @@ func (a *app) withForce(cmd *cobra.Command) *cobra.Command {
 
 func unknownLimiter(name string) error {
 	return fmt.Errorf("no such limiter: Redis holds no key of %s. Check the name and --prefix with leasectl list,"+
-		" or add --force if the limiter is idle or new", quote(name))
+		" or add --force if the limiter is idle or new", display.Quote(name))
 }
 
 // requireLimiter fails unless Redis holds a bucket of id's limiter, or the user insists.

@@ -12,10 +12,12 @@ import (
 	"io"
 	"os"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
 
 	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/display"
 	"github.com/tokenlease/tokenlease/internal/redistarget"
 	"github.com/tokenlease/tokenlease/redisstore"
 )
@@ -86,12 +88,18 @@ func (a *app) withAdmin(ctx context.Context, use func(*admin.Admin) error) error
 		return err
 	}
 	defer rdb.Close()
-	return use(&admin.Admin{
-		Store: redisstore.New(rdb, redisstore.WithPrefix(a.prefix)), Timeout: a.target.Timeout, Audit: a.logger(),
-		Skipped: func(id admin.ID, cause error) {
-			a.complain(fmt.Errorf("skipped %s %s: %w", quote(id.Limiter), quote(id.Key), cause))
-		},
-	})
+	fleet := a.newAdmin(rdb, "command")
+	fleet.Skipped = func(id admin.ID, cause error) {
+		a.complain(fmt.Errorf("skipped %s %s: %w", display.Quote(id.Limiter), display.Quote(id.Key), cause))
+	}
+	return use(fleet)
+}
+
+// newAdmin returns an Admin that makes changes in the user's name. Its audit lines go to standard error.
+func (a *app) newAdmin(rdb redis.UniversalClient, via string) *admin.Admin {
+	fleet := admin.New(rdb, a.prefix, admin.ThisUser(via))
+	fleet.Timeout, fleet.Audit = a.target.Timeout, a.target.Logger(a.stderr)
+	return fleet
 }
 
 // takes is cobra.RangeArgs with an error that shows what is expected.

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/display"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
 	"github.com/tokenlease/tokenlease/redisstore"
@@ -110,7 +111,7 @@ func TestChangesReachTheFleet(t *testing.T) {
 		sh.ok(t, "override", "api", "k", "blocked")
 		assert.Equal(t, 0, admitted(t, lim, "k", 20))
 
-		r := decode[report](t, sh, "override", "api", "k", "unlimited", "--ttl", "1h")
+		r := decode[display.Bucket](t, sh, "override", "api", "k", "unlimited", "--ttl", "1h")
 		assert.InDelta(t, 3570, float64(r.Override), 30)
 		assert.Nil(t, r.Limit.Rate)
 		assert.Nil(t, r.Level)
@@ -153,7 +154,7 @@ func TestLongTimesArePrintedRight(t *testing.T) {
 		sh := at(s)
 		assert.Regexp(t, `paused for (800000h|799999h59m)`, sh.ok(t, "pause", "api", "91 years", "800000h", "--force"))
 		assert.Contains(t, sh.ok(t, "pause", "api", "k", "2562047h"), "state    paused until cleared\n")
-		assert.InDelta(t, 2562047, float64(decode[report](t, sh, "inspect", "api", "k").Paused)/3600, 1)
+		assert.InDelta(t, 2562047, float64(decode[display.Bucket](t, sh, "inspect", "api", "k").Paused)/3600, 1)
 		assert.Contains(t, sh.ok(t, "override", "api", "k", "1/s", "--ttl", "2562047h"), "overridden until cleared, paused until cleared")
 		assert.Contains(t, sh.ok(t, "top"), "overridden until cleared, paused until cleared")
 	})
@@ -183,7 +184,7 @@ func TestListAndTop(t *testing.T) {
 		assert.Regexp(t, `^LIMITER +KEY .*\napi +heavy .*\n$`, sh.ok(t, "top", "api", "-n", "1"))
 		assert.Equal(t, "[]\n", sh.ok(t, "list", "--json", "--prefix", "other:"))
 
-		hot := decode[report](t, sh, "inspect", "a:b", "hot")
+		hot := decode[display.Bucket](t, sh, "inspect", "a:b", "hot")
 		require.Len(t, hot.Leases, 2)
 		assert.Positive(t, hot.Demand)
 		assert.Regexp(t, `LEASE +CAP +RATE/S +DEMAND/S +EXPIRES IN\n.+\n.+\n$`, sh.ok(t, "inspect", "a:b", "hot"))
@@ -211,7 +212,7 @@ func TestScansWithoutBlocking(t *testing.T) {
 		admitted(t, lim, fmt.Sprint(i), 1)
 	}
 	assert.Equal(t, "LIMITER  KEYS\napi      2500\n", at(s).ok(t, "list"))
-	assert.Len(t, decode[[]report](t, at(s), "top"), 20)
+	assert.Len(t, decode[[]display.Bucket](t, at(s), "top"), 20)
 	assert.NotContains(t, s.Client(t).Info(t.Context(), "commandstats").Val(), "cmdstat_scan:calls=2,", "each must take several pages")
 }
 
@@ -233,7 +234,7 @@ func TestKeysArePrintedEscapedAndCanBeTypedBack(t *testing.T) {
 		assert.Contains(t, at(s).ok(t, "inspect", "api", printed), " "+printed+"\n")
 		assert.Regexp(t, `^[\n -~ë\x{fffd}]*$`, at(s).ok(t, "top", "--json"))
 
-		r := decode[report](t, at(s), "inspect", "api", printed)
+		r := decode[display.Bucket](t, at(s), "inspect", "api", printed)
 		assert.True(t, r.Stored, printed)
 		assert.True(t, r.Key == key || r.QuotedKey == printed, printed)
 	}

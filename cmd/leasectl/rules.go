@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os/user"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
 	"github.com/tokenlease/tokenlease/lease/leaserules"
 )
 
@@ -24,16 +24,6 @@ func (a *app) rulesCommand() *cobra.Command {
 	cmd.AddCommand(a.rulesCheckCommand(), a.rulesDiffCommand(), a.rulesApplyCommand(),
 		a.rulesShowCommand(), a.rulesHistoryCommand(), a.rulesRollbackCommand())
 	return cmd
-}
-
-// withRepository connects for the duration of use.
-func (a *app) withRepository(ctx context.Context, use func(*leaserules.Repository) error) error {
-	rdb, err := a.target.Connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer rdb.Close()
-	return use(leaserules.NewRepository(rdb, a.prefix))
 }
 
 func (a *app) rulesCheckCommand() *cobra.Command {
@@ -62,32 +52,16 @@ func (a *app) rulesDiffCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.withRepository(cmd.Context(), func(repository *leaserules.Repository) error {
-				number, current, err := a.currentRules(cmd.Context(), repository)
+			return a.withAdmin(cmd.Context(), func(fleet *admin.Admin) error {
+				diff, err := fleet.DiffRules(cmd.Context(), rules)
 				if err != nil {
 					return err
 				}
-				r := rulesChangeReport{Replaces: number, Changes: leaserules.Diff(current, rules)}
+				r := rulesChangeReport(diff)
 				return a.print(r, r.table)
 			})
 		},
 	}
-}
-
-// currentRules returns 0 and nil if Redis has none. Rules that this release cannot read
-// count as none too, with a warning, so that they can still be replaced.
-func (a *app) currentRules(ctx context.Context, repository *leaserules.Repository) (int, *leaserules.Rules, error) {
-	current, err := repository.Current(ctx)
-	if errors.Is(err, leaserules.ErrNoRules) {
-		return 0, nil, nil
-	} else if err != nil {
-		return 0, nil, err
-	}
-	rules, err := current.Parse()
-	if err != nil {
-		a.complain(err)
-	}
-	return current.Number, rules, nil
 }
 
 func (a *app) rulesApplyCommand() *cobra.Command {
@@ -151,30 +125,14 @@ func addEditFlags(cmd *cobra.Command, edit *leaserules.Edit) {
 	cmd.Flags().StringVar(&edit.Note, "note", "", "why, for the history")
 }
 
-// writeRules does a write in the user's name, and prints what it changed.
-func (a *app) writeRules(ctx context.Context, edit leaserules.Edit, replaceAny bool,
-	write func(*leaserules.Repository, leaserules.Edit) (leaserules.Version, error),
-) error {
-	if u, err := user.Current(); err == nil {
-		edit.Author = u.Username
-	}
-	return a.withRepository(ctx, func(repository *leaserules.Repository) error {
-		number, before, err := a.currentRules(ctx, repository)
+// writeRules does a write, and prints what it changed.
+func (a *app) writeRules(ctx context.Context, edit leaserules.Edit, replaceAny bool, write admin.RulesWrite) error {
+	return a.withAdmin(ctx, func(fleet *admin.Admin) error {
+		written, err := fleet.WriteRules(ctx, edit, replaceAny, write)
 		if err != nil {
 			return err
 		}
-		if replaceAny {
-			edit.Replaces = number
-		}
-		written, err := write(repository, edit)
-		if err != nil {
-			return err
-		}
-		after, err := written.Parse()
-		if err != nil {
-			return err
-		}
-		r := rulesChangeReport{Replaces: number, Version: written.Number, Changes: leaserules.Diff(before, after)}
+		r := rulesChangeReport(written)
 		return a.print(r, r.table)
 	})
 }
@@ -185,8 +143,8 @@ func (a *app) rulesShowCommand() *cobra.Command {
 		Short: "Print the rules file that is in force, or an earlier one",
 		Args:  takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.withRepository(cmd.Context(), func(repository *leaserules.Repository) error {
-				v, err := namedVersion(cmd.Context(), repository, args)
+			return a.withAdmin(cmd.Context(), func(fleet *admin.Admin) error {
+				v, err := namedVersion(cmd.Context(), fleet.Rules, args)
 				if err != nil {
 					return err
 				}
@@ -227,8 +185,8 @@ func (a *app) rulesHistoryCommand() *cobra.Command {
 		Short: fmt.Sprintf("List the last %d versions, newest first", leaserules.KeptVersions),
 		Args:  takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.withRepository(cmd.Context(), func(repository *leaserules.Repository) error {
-				history, err := repository.History(cmd.Context())
+			return a.withAdmin(cmd.Context(), func(fleet *admin.Admin) error {
+				history, err := fleet.Rules.History(cmd.Context())
 				if err != nil {
 					return err
 				}

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/display"
 	"github.com/tokenlease/tokenlease/lease/leaserules"
 )
 
@@ -35,7 +37,7 @@ func newRulesReport(rules *leaserules.Rules) rulesReport {
 
 func (r rulesReport) table(w io.Writer) {
 	for _, rule := range r {
-		row(w, quote(rule.Name))
+		row(w, display.Quote(rule.Name))
 		for _, field := range rule.Fields {
 			row(w, "  "+field.Name, field.Value)
 		}
@@ -43,16 +45,11 @@ func (r rulesReport) table(w io.Writer) {
 	fmt.Fprintln(w, "The file is good. Rules:", len(r))
 }
 
-// A rulesChangeReport is what a write has changed, or without a Version what it would.
-type rulesChangeReport struct {
-	Replaces int                 `json:"replaces"`
-	Version  int                 `json:"version,omitempty"`
-	Changes  []leaserules.Change `json:"changes"`
-}
+type rulesChangeReport admin.RulesChange
 
 func (r rulesChangeReport) table(w io.Writer) {
 	for _, change := range r.Changes {
-		fmt.Fprintln(w, change.Kind, quote(change.Rule))
+		fmt.Fprintln(w, change.Kind, display.Quote(change.Rule))
 		for _, field := range change.Fields {
 			text := cmp.Or(field.After, field.Before)
 			if change.Kind == leaserules.Changed {
@@ -84,6 +81,6 @@ func (h rulesHistory) table(w io.Writer) {
 	row(w, "VERSION", "TIME", "RULES", "AUTHOR", "NOTE")
 	for _, v := range h {
 		note := escapeUnprintable(strings.Join(strings.Fields(v.Note), " "))
-		row(w, strconv.Itoa(v.Number), v.Time.Format(time.RFC3339), strconv.Itoa(v.Rules), quote(v.Author), note)
+		row(w, strconv.Itoa(v.Number), v.Time.Format(time.RFC3339), strconv.Itoa(v.Rules), display.Quote(v.Author), note)
 	}
 }

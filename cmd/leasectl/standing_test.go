@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/display"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
 )
@@ -26,6 +27,6 @@ func TestInspectShowsSharesAndRecalls(t *testing.T) {
 	d, err := lim.AllowN(t.Context(), "heavy", 90)
 	require.True(t, d.Allowed, err)
 	assert.Contains(t, sh.ok(t, "inspect", "api", "heavy"), "recalled for ")
-	assert.Len(t, decode[report](t, sh, "inspect", "api", "heavy").Shares, 1)
+	assert.Len(t, decode[display.Bucket](t, sh, "inspect", "api", "heavy").Shares, 1)
 	assert.Contains(t, sh.ok(t, "override", "api", "heavy", "100"), "a quota of 100")
 }

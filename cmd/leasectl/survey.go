@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/display"
 )
 
 func (a *app) listCommand() *cobra.Command {
@@ -35,7 +36,7 @@ func (a *app) listCommand() *cobra.Command {
 				return a.print(limiters, func(w io.Writer) {
 					row(w, "LIMITER", "KEYS")
 					for _, l := range limiters {
-						row(w, quote(l.Name), strconv.Itoa(l.Keys))
+						row(w, display.Quote(l.Name), strconv.Itoa(l.Keys))
 					}
 				})
 			})
@@ -80,7 +81,7 @@ func (a *app) overridesCommand() *cobra.Command {
 func (a *app) survey(ctx context.Context, args []string, find func(*admin.Admin, context.Context, string) ([]admin.Entry, error)) (err error) {
 	var limiter string
 	if len(args) == 1 {
-		if limiter, err = unquote(args[0]); err != nil {
+		if limiter, err = display.Unquote(args[0]); err != nil {
 			return err
 		}
 	}
@@ -89,14 +90,14 @@ func (a *app) survey(ctx context.Context, args []string, find func(*admin.Admin,
 		if err != nil {
 			return err
 		}
-		reports := make([]report, len(entries))
+		reports := make([]display.Bucket, len(entries))
 		for i, e := range entries {
-			reports[i] = newReport(e)
+			reports[i] = display.NewBucket(e)
 		}
 		return a.print(reports, func(w io.Writer) {
 			row(w, "LIMITER", "KEY", "DEMAND/S", "LEASES", "LEVEL", "LIMIT", "STATE")
 			for _, r := range reports {
-				row(w, quote(r.Limiter), quote(r.Key), number(r.Demand), strconv.Itoa(len(r.Leases)), r.level(), r.limit(), r.state())
+				row(w, display.Quote(r.Limiter), display.Quote(r.Key), display.Number(r.Demand), strconv.Itoa(len(r.Leases)), r.LevelText(), r.LimitText(), r.State())
 			}
 		})
 	})

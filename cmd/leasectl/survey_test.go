@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/display"
 	"github.com/tokenlease/tokenlease/internal/protocol"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
@@ -35,7 +36,7 @@ func TestTopShowsRefusedKeysFirst(t *testing.T) {
 		require.NoError(t, err)
 
 		var got []string
-		for _, r := range decode[[]report](t, sh, "top") {
+		for _, r := range decode[[]display.Bucket](t, sh, "top") {
 			got = append(got, r.Key+" "+r.Pressure)
 		}
 		assert.Equal(t, []string{"flooding refusing", "large refusing", "blocked refusing", "spent empty", "leased ", "idle "}, got)
@@ -58,8 +59,8 @@ func TestOverridesListsWhatIsInForceOnEveryShard(t *testing.T) {
 	sh.ok(t, "override", "web", "5", "unlimited", "--force")
 
 	assert.Regexp(t, `^LIMITER.*\napi +1 .*5/15m +overridden for .*\napi +2 .*paused for .*\napi +3 .*500 granted\nweb +5 .*until cleared\n$`, sh.ok(t, "overrides"))
-	assert.Len(t, decode[[]report](t, sh, "overrides", "web"), 1)
-	assert.Len(t, decode[[]report](t, sh, "top", "api", "-n", "100"), 30)
+	assert.Len(t, decode[[]display.Bucket](t, sh, "overrides", "web"), 1)
+	assert.Len(t, decode[[]display.Bucket](t, sh, "top", "api", "-n", "100"), 30)
 }
 
 func TestAGrantReachesTheFleet(t *testing.T) {
@@ -69,7 +70,7 @@ func TestAGrantReachesTheFleet(t *testing.T) {
 		sh, plan := at(s), node(t, s.Client(t), "plan", lease.Quota(10), lease.WithReset(lease.Daily, noon), lease.WithLeaseSize(1))
 		assert.Equal(t, 10, admitted(t, plan, "spent", 11))
 		assert.Regexp(t, `state +25 granted\n(.*\n)+resets in +1[12]h`, sh.ok(t, "grant", "plan", "spent", "25"))
-		assert.EqualValues(t, 5, decode[report](t, sh, "grant", "plan", "unused", "5").Granted)
+		assert.EqualValues(t, 5, decode[display.Bucket](t, sh, "grant", "plan", "unused", "5").Granted)
 		assert.Equal(t, [2]int{25, 15}, [2]int{admitted(t, plan, "spent", 40), admitted(t, plan, "unused", 40)})
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/display"
 	"github.com/tokenlease/tokenlease/internal/redistarget"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 )
@@ -30,7 +31,7 @@ func exercise(t *testing.T, sh shell, rdb redis.UniversalClient, flags ...string
 		assert.Zero(t, admitted(t, lim, key, 1))
 	}
 	assert.Equal(t, "LIMITER  KEYS\napi      12\n", sh.ok(t, append(flags, "list")...))
-	assert.Len(t, decode[[]report](t, sh, append(flags, "top")...), 12)
+	assert.Len(t, decode[[]display.Bucket](t, sh, append(flags, "top")...), 12)
 }
 
 func TestCluster(t *testing.T) {

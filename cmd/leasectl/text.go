@@ -10,29 +10,6 @@ import (
 	"unicode/utf16"
 )
 
-// Clients choose keys, so a key may hold anything, terminal escapes included.
-
-// quote returns s as it is if it reads as one plain word, else as a Go string literal.
-func quote(s string) string {
-	quoted := strconv.Quote(s)
-	if s == "" || s == fromStdin || strings.Contains(s, " ") || quoted[1:len(quoted)-1] != s {
-		return quoted
-	}
-	return s
-}
-
-// unquote undoes quote, so that any key that was printed can be typed.
-func unquote(arg string) (string, error) {
-	if !strings.HasPrefix(arg, `"`) {
-		return arg, nil
-	}
-	s, err := strconv.Unquote(arg)
-	if err != nil {
-		return "", fmt.Errorf("%s starts with a double quote but is not a Go string literal", arg)
-	}
-	return s, nil
-}
-
 // escapeUnprintable spells out what a terminal might act on or hide, in escapes
 // that are valid within a JSON string. Line breaks and tabs stay.
 func escapeUnprintable(s string) string {
@@ -66,8 +43,3 @@ func (a *app) print(value any, table func(io.Writer)) error {
 }
 
 func row(w io.Writer, cells ...string) { fmt.Fprintln(w, strings.Join(cells, "\t")) }
-
-// number keeps at most two decimals, and never uses an exponent.
-func number(x float64) string {
-	return strings.TrimSuffix(strings.TrimRight(strconv.FormatFloat(x, 'f', 2, 64), "0"), ".")
-}

@@ -73,7 +73,7 @@ func rank(a, b *Entry) int {
 	if order != 0 {
 		return order
 	}
-	return a.compare(b.ID)
+	return a.Compare(b.ID)
 }
 
 // Add takes in a bucket. One that is added twice is listed once.

@@ -30,24 +30,27 @@ func (a *Admin) Limiters(ctx context.Context) (map[string]int, error) {
 // empty name stands for all limiters.
 func (a *Admin) Top(ctx context.Context, limiter string, n int) ([]Entry, error) {
 	top := Ranking{Size: n}
-	err := a.survey(ctx, limiter, top.Add)
+	err := a.Survey(ctx, limiter, top.Add)
 	return top.Entries(), err
 }
+
+// Changed says that the bucket has an override, a pause or granted tokens.
+func (e *Entry) Changed() bool { return e.Overridden || e.PausedFor > 0 || e.Granted > 0 }
 
 // Overrides returns the buckets with an override, a pause or granted tokens, by limiter and
 // key. An empty name stands for all limiters.
 func (a *Admin) Overrides(ctx context.Context, limiter string) ([]Entry, error) {
 	changed := map[ID]Entry{}
-	err := a.survey(ctx, limiter, func(e Entry) {
-		if e.Overridden || e.PausedFor > 0 || e.Granted > 0 {
+	err := a.Survey(ctx, limiter, func(e Entry) {
+		if e.Changed() {
 			changed[e.ID] = e
 		}
 	})
-	return slices.SortedFunc(maps.Values(changed), func(x, y Entry) int { return x.compare(y.ID) }), err
+	return slices.SortedFunc(maps.Values(changed), func(x, y Entry) int { return x.Compare(y.ID) }), err
 }
 
-// survey visits each bucket at least once, and one at a time.
-func (a *Admin) survey(ctx context.Context, limiter string, visit func(Entry)) error {
+// Survey visits each bucket at least once, and one at a time.
+func (a *Admin) Survey(ctx context.Context, limiter string, visit func(Entry)) error {
 	return a.Store.InspectAll(ctx, limiter, func(found redisstore.Found) error {
 		id := ID{found.Name, found.Key}
 		if found.Err == nil {

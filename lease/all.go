@@ -32,7 +32,8 @@ func (c Check) count() int {
 // Two limiters with one name share their buckets, so checking the same key of both is an error.
 //
 // Hot checks stay off the network. Cold checks on one store share a round trip
-// per shard. If one of them refuses, the others give their tokens back in another.
+// per shard. If one of them refuses, the others give their tokens back in another. While
+// other calls for the same keys are waiting for the store, it asks about one check after another.
 func AllowAll(ctx context.Context, checks ...Check) (Decision, error) {
 	return allowAll(ctx, nil, checks)
 }

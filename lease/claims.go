@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -98,49 +99,61 @@ func (p *part) uncharged() Decision {
 // claimAll claims the tokens of each part. It returns nil if all have them, and
 // otherwise the first part that failed, or the refused one with the longest wait.
 func claimAll(ctx context.Context, parts []part) (refused *part) {
-	anyCold := false
+	var few [fewChecks]int
+	cold, contended := few[:0], false // as indexes, since pointers would move the parts to the heap
 	for i := range parts {
 		p := &parts[i]
 		if s := p.start(ctx, localcache.ClaimLocal); s != nil {
 			p.Limiter.send(s) // a renewal that happened to be due
 		}
 		if p.outcome = p.call.await(ctx); errors.Is(p.outcome.err, localcache.ErrNotLocal) {
-			p.cold, anyCold = true, true
+			p.cold, cold, contended = true, append(cold, i), contended || p.call.Contended
 		} else if refused = p.judge(refused); refused != nil && refused.result.err != nil {
 			return refused
 		}
 	}
-	if !anyCold {
+
+	// Claims that queue behind other calls reach their buckets in different orders. One call could
+	// then win the first limit and another the second, and both be refused. So in a burst each
+	// call claims its limits one after another, in the order that all calls use.
+	if contended {
+		slices.SortFunc(cold, func(a, b *part) int {
+			return cmp.Or(cmp.Compare(a.Limiter.name, b.Limiter.name), cmp.Compare(a.Key, b.Key))
+		})
+		for away := false; len(cold) > 1 && refused == nil && !away; cold = cold[1:] {
+			refused = claimCold(ctx, parts, cold[:1], nil)
+			away = parts[cold[0]].outcome.err != nil // each further check would wait for a timeout of its own
+		}
+	}
+	if len(cold) == 0 || refused != nil && refused.result.err != nil {
 		return refused
 	}
+	return claimCold(ctx, parts, cold, refused)
+}
 
+// claimCold asks the store about some parts, in as few round trips as it can. It returns the
+// worst of them and the refused part so far.
+func claimCold(ctx context.Context, parts []part, which []int, refused *part) *part {
 	kind := localcache.Claim
 	if refused != nil {
 		kind = localcache.Forecast // the answer is no, but another check may have the longer wait
 	}
-	startCold(ctx, parts, kind)
-	for i := range parts {
-		if p := &parts[i]; p.cold {
-			p.outcome, p.claimed = p.call.await(ctx), kind != localcache.Forecast
-			if unknown := errors.Is(p.outcome.err, ErrUnavailable); p.claimed || !unknown {
-				refused = p.judge(refused)
-			}
-		}
-	}
-	return refused
-}
-
-// startCold starts the cold parts, in as few round trips as it can.
-func startCold(ctx context.Context, parts []part, kind localcache.Kind) {
-	syncs := make([]sharedSync, 0, len(parts))
-	for i := range parts {
-		if p := &parts[i]; p.cold {
-			if s := p.start(ctx, kind); s != nil {
-				syncs = append(syncs, sharedSync{ownedSync: ownedSync{s, p.Limiter}})
-			}
+	syncs := make([]sharedSync, 0, len(which))
+	for _, i := range which {
+		p := &parts[i]
+		if s := p.start(ctx, kind); s != nil {
+			syncs = append(syncs, sharedSync{ownedSync: ownedSync{s, p.Limiter}})
 		}
 	}
 	sendTogether(syncs)
+	for _, i := range which {
+		p := &parts[i]
+		p.outcome, p.claimed = p.call.await(ctx), kind != localcache.Forecast
+		if unknown := errors.Is(p.outcome.err, ErrUnavailable); p.claimed || !unknown {
+			refused = p.judge(refused)
+		}
+	}
+	return refused
 }
 
 func (p *part) start(ctx context.Context, kind localcache.Kind) *localcache.Sync {

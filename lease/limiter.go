@@ -47,8 +47,9 @@ type Limiter struct {
 
 	wake    chan struct{}
 	closing chan struct{}
-	stopped chan struct{}
-	close   func() error
+	// The timer runs until stop is closed, and then closes stopped.
+	stop, stopped chan struct{}
+	close         func() error
 
 	stopReports func(context.Context)
 }
@@ -75,7 +76,7 @@ func New(store Store, name string, limit Limit, options ...Option) (*Limiter, er
 	l := &Limiter{
 		origin: time.Now().Add(-firstInstant), name: name, config: config, store: store,
 		plain: !config.shadow && config.observer.Decision == nil,
-		wake:  make(chan struct{}, 1), closing: make(chan struct{}), stopped: make(chan struct{}),
+		wake:  make(chan struct{}, 1), closing: make(chan struct{}), stop: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	l.limit.Store(&datedLimit{limit, firstInstant})
 	l.calls.New = newCall
@@ -142,7 +143,7 @@ func (l *Limiter) tick() {
 	defer timer.Stop()
 	for {
 		select {
-		case <-l.closing:
+		case <-l.stop:
 			return
 		case <-l.wake:
 		case <-timer.C:
@@ -172,6 +173,7 @@ func (l *Limiter) shutDown() error {
 	case <-ctx.Done():
 		err = fmt.Errorf("%w: %w", ErrUnavailable, context.Cause(ctx))
 	}
+	close(l.stop)
 	<-l.stopped
 	l.transport.Stop(ctx)
 	l.hooks.await(ctx)

@@ -112,6 +112,7 @@ func TestAKeyWhoseRosterIsAwayMeetsTheOutagePolicy(t *testing.T) {
 		start := time.Now()
 		_, err := l.Allow(w.Context(), key)
 		assert.ErrorIs(w, err, lease.ErrUnavailable)
+		assert.ErrorIs(w, l.WaitN(w.Context(), key, 20), lease.ErrUnavailable)
 		between(w, roundTrip, time.Since(start), storeTimeout)
 	})
 }
@@ -263,5 +264,92 @@ func TestClosingANodeWithManyKeysHoldsUpNoRecall(t *testing.T) {
 		between(w, 3, nodes[0].Stats().Standing.Heartbeats-heartbeats, 10)
 		w.setDelay(0)
 		assert.Equal(w, 100, w.drain(nodes[1:], key))
+	})
+}
+
+func TestARecallIsCompletedByANodeThatClosesOrEvictsItsKey(t *testing.T) {
+	limit := lease.PerMinute(100)
+	inWorld(t, func(w *world) {
+		nodes := w.busyFleet(2, limit)
+		require.NoError(w, nodes[0].Charge(w.Context(), key, 200))
+		require.NoError(w, nodes[0].Close())
+		time.Sleep(90 * time.Second)
+		assert.Equal(w, 50, w.drain(nodes[1:], key))
+	})
+	inWorld(t, func(w *world) {
+		nodes := w.busyFleet(2, limit, lease.WithMaxKeys(20))
+		d, err := nodes[0].AllowN(w.Context(), key, 50)
+		require.True(w, d.Allowed, err)
+		for range 25 {
+			_, err = nodes[0].AllowN(w.Context(), visitor(), 26)
+			require.NoError(w, err)
+		}
+		time.Sleep(31 * time.Second)
+		assert.Equal(w, 100, w.drain(nodes, key))
+	})
+}
+
+// besideACrash returns a member of a roster whose other member has just crashed.
+func (w *world) besideACrash(options ...lease.Option) *lease.Limiter {
+	_, link := w.cuttableNode(lease.PerMinute(100), func(*lease.Exchange) bool { return true }, options...)
+	l := w.busyNode(lease.PerMinute(100), options...)
+	time.Sleep(5 * time.Second)
+	link.cut.Store(true)
+	return l
+}
+
+func TestARecallThatIsHeldUpNeitherHurriesHeartbeatsNorHoldsUpClose(t *testing.T) {
+	inWorld(t, func(w *world) {
+		l := w.besideACrash(lease.WithLeaseTTL(30 * time.Second))
+		d, err := l.AllowN(w.Context(), key, 80)
+		require.False(w, d.Allowed, err)
+		before := l.Stats().Standing.Heartbeats
+		time.Sleep(10 * time.Second)
+		between(w, 79, l.Stats().Standing.Heartbeats-before, 81)
+
+		require.NoError(w, l.Charge(w.Context(), "debtor", 200))
+		start := time.Now()
+		require.NoError(w, l.Close())
+		between(w, storeTimeout, time.Since(start), 3*storeTimeout)
+	})
+}
+
+func TestACallWaitsForARecallNoLongerThanTheStoreTimeout(t *testing.T) {
+	inWorld(t, func(w *world) {
+		l := w.besideACrash()
+		time.AfterFunc(200*ms, func() { w.setAway(errFrozen) })
+		start := time.Now()
+		d, _ := l.AllowN(w.Context(), key, 80)
+		assert.False(w, d.Allowed)
+		assert.Equal(w, storeTimeout, time.Since(start))
+		w.setAway(nil)
+	})
+}
+
+func TestAnOutageOfTheRosterIsForgottenWithItsRecalls(t *testing.T) {
+	inWorld(t, func(w *world) {
+		l := w.node(lease.PerMinute(100), lease.WithStandingLease())
+		time.AfterFunc(roundTrip/2, func() { w.setAway(errors.New("away")) })
+		_, err := l.AllowN(w.Context(), "before", 20)
+		require.NoError(w, err)
+		time.Sleep(2 * time.Minute)
+		w.setAway(nil)
+		time.Sleep(time.Second)
+		d, err := l.AllowN(w.Context(), key, 60)
+		assert.True(w, d.Allowed, err)
+	})
+}
+
+func TestAMemberWhoseFirstCallsWereLargeStillGetsAShare(t *testing.T) {
+	inWorld(t, func(w *world) {
+		first := w.node(lease.PerMinute(100), lease.WithStandingLease())
+		for range 25 {
+			_, err := first.AllowN(w.Context(), visitor(), 10)
+			require.NoError(w, err)
+		}
+		w.visit(first)
+		w.busyNode(lease.PerMinute(100))
+		time.Sleep(1500 * ms)
+		between(w, 0.1, first.Stats().Standing.Share, 0.19) // too small for its first calls
 	})
 }

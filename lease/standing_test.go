@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -241,6 +242,7 @@ func TestChangesBindShares(t *testing.T) {
 		for _, key := range []string{"blocked", "paused", "lowered", "raised", "reset"} {
 			assert.Equal(w, 8, w.take(nodes[3], key, 8))
 		}
+		time.Sleep(10 * ms)
 		require.NoError(w, nodes[0].Override(ctx, "here", lease.Blocked, 0))
 		assert.False(w, w.allow(nodes[0], "here").Allowed)
 		require.NoError(w, operator.Override(ctx, "blocked", lease.Blocked, 0))
@@ -276,4 +278,87 @@ func TestAKeyThatWasSpentBeforeTheOptionGetsNoShare(t *testing.T) {
 		require.True(w, d.Allowed, err)
 		between(w, 6, w.drain(w.busyFleet(2, limit), key), 7) // five seconds' refill
 	})
+}
+
+func TestAnOverrideRefillsAtItsWholeRateBesideShares(t *testing.T) {
+	inWorld(t, func(w *world) {
+		l := w.node(lease.PerMinute(100), lease.WithStandingLease())
+		require.NoError(w, l.Override(w.Context(), key, lease.PerHour(60), 0))
+		assert.Equal(w, 60, w.take(l, key, 61))
+		time.Sleep(50 * time.Minute)
+		assert.Equal(w, 50, w.take(l, key, 61))
+	})
+}
+
+func TestAResetGivesOneBurstBesideShares(t *testing.T) {
+	for _, size := range []int{1, 4} {
+		inWorld(t, func(w *world) {
+			nodes := w.busyFleet(size, lease.PerMinute(100))
+			w.take(nodes[0], key, 10)
+			require.NoError(w, nodes[0].Reset(w.Context(), key))
+			assert.Equal(w, 100, w.drain(nodes, key))
+		})
+	}
+}
+
+func TestARefundDuringARecallCounts(t *testing.T) {
+	for _, after := range []time.Duration{0, 20 * ms, 500 * ms} {
+		inWorld(t, func(w *world) {
+			nodes := w.busyFleet(2, lease.PerMinute(100))
+			assert.Equal(w, 44, w.take(nodes[0], key, 44))
+			time.Sleep(after)
+			require.NoError(w, nodes[0].Refund(w.Context(), key, 40))
+			time.Sleep(storeTimeout)
+			between(w, 96, w.drain(nodes, key), 97)
+		})
+	}
+}
+
+func TestADebtThatGrowsOrNeverEndsIsRecalledOnlyAFewTimes(t *testing.T) {
+	inWorld(t, func(w *world) {
+		l := w.node(lease.PerHour(100), lease.WithStandingLease())
+		require.NoError(w, l.Charge(w.Context(), key, math.MaxInt32))
+		time.Sleep(time.Second)
+		between(w, 3, l.Stats().Syncs, 6)
+	})
+	inWorld(t, func(w *world) {
+		l := w.node(lease.PerMinute(100), lease.WithStandingLease())
+		require.NoError(w, l.Override(w.Context(), key, lease.PerSecond(5000), 20*time.Second))
+		between(w, 37_000, w.offer(l, 2000, 19*time.Second), 38_000)
+		between(w, 1, l.Stats().Standing.Recalls, 5)
+		time.Sleep(3 * time.Minute)
+		b, err := l.Inspect(w.Context(), key)
+		require.NoError(w, err)
+		assert.Zero(w, b.RecalledFor)
+	})
+}
+
+// A burst must get the whole of the smaller limit, though each call needs both.
+func TestABurstOfAllowAllGetsAllOfTwoSimilarLimits(t *testing.T) {
+	for _, options := range [][]lease.Option{nil, {lease.WithStandingLease()}} {
+		inWorld(t, func(w *world) {
+			var checks [4][]lease.Check
+			for i := range checks {
+				for name, limit := range map[string]lease.Limit{"a": lease.PerMinute(100), "b": lease.PerHour(120)} {
+					l := w.named(name, limit, options...)
+					if checks[i] = append(checks[i], lease.Check{Limiter: l, Key: key}); options != nil {
+						w.visit(l)
+					}
+					time.Sleep(7 * ms)
+				}
+			}
+			time.Sleep(5 * time.Second)
+			var admitted atomic.Int64
+			var callers sync.WaitGroup
+			for i := range 200 {
+				callers.Go(func() {
+					if d, err := lease.AllowAll(w.Context(), checks[i%4]...); assert.NoError(w, err) && d.Allowed {
+						admitted.Add(1)
+					}
+				})
+			}
+			callers.Wait()
+			assert.EqualValues(w, 100, admitted.Load())
+		})
+	}
 }

@@ -63,6 +63,7 @@ func (e *entry) start(now Time, c *Call) {
 		if e.decide(now, c) {
 			e.recordCall(now, c)
 		} else {
+			c.Contended = e.syncer.inFlight != nil || e.recall.hasParked()
 			e.fail(now, c, ErrNotLocal)
 		}
 	case c.Kind == Wait:
@@ -204,7 +205,7 @@ func (e *entry) queue(now Time, c *Call) {
 		return
 	}
 	if c.Remote = true; c.Kind.takes() && e.recall.hasParked() && len(e.recall.parked) < maxQueued {
-		e.recall.parked = append(e.recall.parked, c)
+		e.park(c)
 	} else {
 		e.calls.queued = append(e.calls.queued, c)
 	}

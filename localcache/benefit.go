@@ -38,9 +38,9 @@ func (b *benefit) noteSync(now Time, needed float64, t *timing) {
 		return
 	}
 	if busy := now-b.since <= t.heartbeat*joinEvidence/joinFactor; busy && now >= b.joinFrom && !b.wanted {
-		b.wanted, b.leastShare, b.reviewAt, b.hadShare = true, b.least, now+t.shareReview, false
+		b.wanted, b.reviewAt, b.hadShare = true, now+t.shareReview, false
 	}
-	b.syncs = 0
+	b.syncs, b.leastShare = 0, b.least
 }
 
 func (b *benefit) reviewDue(now Time) bool { return now >= b.reviewAt }

@@ -161,7 +161,8 @@ func (c *Cache) Reconsider() {
 }
 
 // Close ends all waits and starts giving back every lease and debt. A key gives up
-// after two failures in a row. The channel is closed when no sync is left in flight.
+// after two failures in a row. The channel is closed when no sync is left in flight, and
+// Tick must be called until then.
 func (c *Cache) Close() <-chan struct{} {
 	if c.closed.Swap(true) {
 		return c.allEnded
@@ -187,6 +188,17 @@ func (c *Cache) Unreturned() error {
 		return *err
 	}
 	return nil
+}
+
+// holdClose starts or ends one reason for Close to wait. holding remembers which it was last.
+func (c *Cache) holdClose(holding *bool, holds bool) {
+	switch was := *holding; {
+	case holds && !was:
+		c.unfinished.Add(1)
+	case !holds && was:
+		c.finished()
+	}
+	*holding = holds
 }
 
 // finished takes one off the count of what Close waits for.

@@ -65,6 +65,8 @@ type Call struct {
 	Err     error
 	// Remote says that the call went to the store.
 	Remote bool
+	// Contended says, with ErrNotLocal, that other calls for the key are waiting for the store.
+	Contended bool
 
 	entry         *entry
 	since         Time

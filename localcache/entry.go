@@ -173,19 +173,12 @@ func (e *entry) updateDebtors() {
 
 // updateHoldOnClose makes Close wait while the entry has claims, whose tokens may yet have to go back.
 func (e *entry) updateHoldOnClose() {
-	switch holds := e.calls.claims > 0 && e.cache.closed.Load(); {
-	case holds && !e.holdsClose:
-		e.holdsClose = true
-		e.cache.unfinished.Add(1)
-	case !holds && e.holdsClose:
-		e.holdsClose = false
-		e.cache.finished()
-	}
+	e.cache.holdClose(&e.holdsClose, e.calls.claims > 0 && e.cache.closed.Load())
 }
 
 // busy says that a caller or the store has yet to hear from the entry.
 func (e *entry) busy() bool {
-	return e.syncer.inFlight != nil || e.calls.claims > 0 || e.waiters.any() || e.waiters.hasTurns() || e.owes() || e.recall.hasParked()
+	return e.syncer.inFlight != nil || e.calls.claims > 0 || e.waiters.any() || e.waiters.hasTurns() || e.owes() || e.recall.underWay(e.pool.at)
 }
 
 // leave takes the entry out of the index for good.

@@ -6,48 +6,52 @@ import "github.com/tokenlease/tokenlease/internal/protocol"
 // must count all of them as lacking what the emptiest does. So the node first tops up every
 // key's share from its bucket, and stays a member meanwhile.
 
-// closingTopUps is how many are under way at once. More would keep heartbeats waiting behind them.
-const closingTopUps = 512
+// lastTopUpsAtOnce is how many are under way. More would keep heartbeats waiting behind them.
+const lastTopUpsAtOnce = 512
 
-// close stops the use of the share, and starts the top-ups.
+// close stops the use of the share, and starts some chains of top-ups. When a top-up ends, it starts the next key's.
 func (m *membership) close() {
 	m.change(func() {
 		m.use(m.cache.config.Now(), shareTerms{})
 		if m.closing = true; m.role != protocol.Outsider {
-			m.toSettle = m.shares.lacking(m.cache.timing.quickHeartbeat)
+			m.toTopUp = m.shares.lacking(m.cache.timing.quickHeartbeat)
 		}
-		m.settling = closingTopUps
+		m.lastTopUps = lastTopUpsAtOnce
 	})
-	for range closingTopUps {
-		m.closeOn(true, nil)
+	for range lastTopUpsAtOnce {
+		m.topUpNext(nil)
 	}
 }
 
-// closeOn sends what a closing node has become ready to, since no timer does that any more.
-// settled says that a top-up has ended, with this cause if it failed. The node then gives up the rest.
-func (m *membership) closeOn(settled bool, cause error) {
+// topUpNext goes on with a chain of last top-ups. If its last one failed, the node gives up the rest.
+func (m *membership) topUpNext(failure error) {
 	for again := true; again; {
-		key, ok := m.nextToSettle(settled, cause)
+		key, ok := m.nextToTopUp(failure)
 		if again = false; ok {
 			m.cache.run(key, func(e *entry, _ Time, badLimit error) {
 				// A key that has no limit any more has no bucket to ask.
 				again = badLimit != nil || e.unlimited
-				e.ownRecall().settling = !again
+				e.ownRecall().needsLastTopUp = !again
 			})
 		}
 	}
 }
 
-func (m *membership) nextToSettle(settled bool, cause error) (key string, ok bool) {
-	m.step(func(Time) {
-		if ok = settled && cause == nil && len(m.toSettle) > 0; ok {
-			key, m.toSettle = m.toSettle[0], m.toSettle[1:]
-		} else if settled {
-			m.toSettle, m.settling = nil, m.settling-1
+func (m *membership) nextToTopUp(failure error) (key string, ok bool) {
+	m.change(func() {
+		if ok = failure == nil && len(m.toTopUp) > 0; ok {
+			key, m.toTopUp = m.toTopUp[0], m.toTopUp[1:]
+			return
 		}
-		if m.closing && m.settling == 0 && m.role == protocol.Member {
+		if m.toTopUp, m.lastTopUps = nil, m.lastTopUps-1; m.lastTopUps == 0 && m.role == protocol.Member {
 			m.role = protocol.Leaver
 		}
 	})
 	return key, ok
+}
+
+// updateHoldOnClose makes Close wait until the node has left, and its recalls are complete. A
+// bucket that never heard of a completion would go on refilling slowly until its next sync.
+func (m *membership) updateHoldOnClose() {
+	m.cache.holdClose(&m.holdsClose, m.closing && (m.role != protocol.Outsider || len(m.watches) > 0))
 }

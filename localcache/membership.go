@@ -55,10 +55,11 @@ type membership struct {
 	// surveying is the roster for which a survey is running, and surveyed the one for which it is done.
 	surveying, surveyed protocol.RosterID
 
-	// After Close, this many top-ups are under way, and those of toSettle have yet to start.
-	closing  bool
-	toSettle []string
-	settling int
+	// After Close, this many last top-ups are under way, and those of toTopUp have yet to start.
+	// holdsClose says that Close is waiting for the membership.
+	closing, holdsClose bool
+	toTopUp             []string
+	lastTopUps          int
 
 	heartbeats, recalls uint64
 }
@@ -74,7 +75,7 @@ func (m *membership) due() Time {
 	switch {
 	case m.inFlight || m.role == protocol.Outsider && len(m.watches) == 0:
 		return Never
-	case m.closing && m.settling == 0 || m.failures == 1: // one lost reply is no outage
+	case m.closing && m.role == protocol.Leaver || m.failures == 1: // one lost reply is no outage
 		return 0
 	case m.failures == 0 && (m.hurry || slices.ContainsFunc(m.watches, (*watch).pressing)):
 		return m.sentAt + t.quickHeartbeat
@@ -87,11 +88,13 @@ func (m *membership) step(op func(now Time)) Time {
 	m.mu.Lock()
 	now := m.cache.config.Now()
 	op(now)
+	m.dropOldWatches(now)
 	var s *Sync
 	if m.due() <= now {
 		s = m.newHeartbeat(now)
 	}
 	due := m.due()
+	m.updateHoldOnClose()
 	m.mu.Unlock()
 	if s != nil {
 		m.cache.config.Send(s)
@@ -105,6 +108,7 @@ func (m *membership) change(op func()) {
 	defer m.mu.Unlock()
 	before := m.due()
 	op()
+	m.updateHoldOnClose()
 	if due := m.due(); due < before {
 		m.cache.config.Wake(due)
 	}
@@ -128,7 +132,7 @@ func (m *membership) newHeartbeat(now Time) *Sync {
 	if m.role == protocol.Leaver {
 		h.FullIn = until(now, m.shares.fullAt(false))
 	}
-	watches := m.nextWatches(now)
+	watches := m.nextWatches()
 	for _, w := range watches {
 		h.Watches = append(h.Watches, w.message(now))
 	}
@@ -179,7 +183,7 @@ func (m *membership) ended(s *Sync, watches []*watch, cause error) {
 			return
 		}
 		m.failures, m.cause, m.acks = 0, nil, nil
-		settled = m.settleWatches(watches, s.Reply.Roster.Results)
+		settled = m.applyResults(watches, s.Reply.Roster.Results)
 		survey = m.replied(now, s)
 	})
 	m.cache.config.Wake(due)
@@ -218,10 +222,10 @@ func (m *membership) replied(now Time, s *Sync) (survey *Sync) {
 		m.use(now, shareTerms{})
 		m.role, m.roster, m.held, m.toCount = protocol.Outsider, 0, 0, nil
 		m.benefit.giveUp(now, &m.cache.timing)
-		m.shares.doubtRecalls()
+		m.shares.expireRecalls()
 		return nil
 	}
-	m.hear(r)
+	m.hear(r, s.sentAt)
 	terms := shareTerms{fraction: min(r.Share, r.Fair), from: after(now, r.AllRecalledFor), until: s.sentAt + m.cache.timing.ttl}
 	if m.held = r.Share; r.More { // an override may be among the news that is left
 		terms.until = min(terms.until, m.shares.terms.Load().until)
@@ -236,14 +240,14 @@ func (m *membership) replied(now Time, s *Sync) (survey *Sync) {
 }
 
 // hear takes in a reply's news.
-func (m *membership) hear(r *protocol.RosterReply) {
+func (m *membership) hear(r *protocol.RosterReply, sentAt Time) {
 	if r.Complete {
-		m.shares.doubtRecalls()
+		m.shares.expireRecalls()
 	}
 	for i, news := range r.News {
 		m.shares.recall(news.Key, news.For, false)
 		if news.Reset {
-			m.shares.reset(news.Key)
+			m.shares.reset(news.Key, sentAt-news.Age)
 		}
 		if news.Count {
 			m.toCount = append(m.toCount, countRequest{news: r.Last - int64(len(r.News)-1-i), key: news.Key})

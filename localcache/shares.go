@@ -23,6 +23,9 @@ const (
 	// A shard looks for shares that are full again whenever it has doubled, but not below
 	// leastSweep keys. A full one looks no more often than every fullSweepEvery.
 	leastSweep, fullSweepEvery = 64, 20 * time.Millisecond
+	// While there is room, a share that is full stays for keepFull after its last use, so that
+	// a user who comes back often costs no allocation.
+	keepFull = time.Second
 
 	// While one share refills, the rate of the others overflows. One central bucket would have
 	// had that refill, so a recall would miss what a share has lacked for long. A share may
@@ -39,7 +42,7 @@ type shareTerms struct {
 
 // share is what a key's share lacks. A key that has none is full.
 type share struct {
-	fullAt Time
+	fullAt, usedAt Time
 	// rate is what it refills at, and spent is what it has admitted since it was last full.
 	// They are small so that a key takes under 100 bytes.
 	rate, spent float32
@@ -164,7 +167,7 @@ func (t *shareTable) take(key string, limit protocol.Limit, n int, use shareUse)
 	}
 	// The rate is rounded down, so that the share refills no faster than it may.
 	sh.rate = float32(terms.fraction * standingRate * (1 - 1e-7))
-	sh.fullAt, sh.spent = now+refillTime(lacks, sh.rate), float32(spent)+float32(n)
+	sh.fullAt, sh.usedAt, sh.spent = now+refillTime(lacks, sh.rate), now, float32(spent)+float32(n)
 	if use == decideAndCount {
 		if s.admitted++; s.admitted == s.nextSample.at {
 			s.sample(t.tally, key)
@@ -182,13 +185,13 @@ func refillTime(tokens float64, rate float32) time.Duration {
 // forgotten share would be full.
 func (s *shareShard) makeRoom(now Time, maxKeys int) bool {
 	if size := len(s.shares); size >= s.sweepAtSize && (size < maxKeys || now >= s.sweptAt+fullSweepEvery) {
-		s.sweep(now, maxKeys)
+		s.sweep(now, maxKeys, size < maxKeys)
 	}
 	return len(s.shares) < maxKeys
 }
 
-func (s *shareShard) sweep(now Time, maxKeys int) {
-	maps.DeleteFunc(s.shares, func(_ string, sh *share) bool { return sh.fullAt <= now })
+func (s *shareShard) sweep(now Time, maxKeys int, keepRecent bool) {
+	maps.DeleteFunc(s.shares, func(_ string, sh *share) bool { return sh.fullAt <= now && (!keepRecent || sh.usedAt+keepFull <= now) })
 	s.sweptAt, s.sweepAtSize = now, min(maxKeys, max(leastSweep, 2*len(s.shares)))
 }
 

@@ -35,9 +35,9 @@ func (s *shareShard) forgetEndedRecalls(now Time) {
 	maps.DeleteFunc(s.recalled, func(_ string, r recalledKey) bool { return r.until <= now })
 }
 
-// doubtRecalls prepares for the roster's whole list. What the node knew may have been cleared
+// expireRecalls prepares for the roster's whole list. What the node knew may have been cleared
 // meanwhile, so it stands for only a TTL more, and what it has counted may not have arrived.
-func (t *shareTable) doubtRecalls() {
+func (t *shareTable) expireRecalls() {
 	t.each(func(s *shareShard, now Time) {
 		s.allRecalledUntil = min(s.allRecalledUntil, now+t.ttl)
 		for key, r := range s.recalled {
@@ -63,11 +63,13 @@ func (t *shareTable) count(key string) (lacks float64, fullIn time.Duration) {
 	return 0, 0
 }
 
-// reset fills the key's share.
-func (t *shareTable) reset(key string) {
+// reset fills the key's share, unless that may have been used since the bucket was reset.
+func (t *shareTable) reset(key string, notBefore Time) {
 	s, _ := t.lock(key)
 	defer s.mu.Unlock()
-	delete(s.shares, key)
+	if sh := s.shares[key]; sh != nil && sh.usedAt < notBefore {
+		delete(s.shares, key)
+	}
 }
 
 // lacking lists the keys whose shares will not be full within a time, and that the roster has not counted.
@@ -92,7 +94,7 @@ type shareCounts struct {
 // tidy forgets what has run out, and returns what is left.
 func (t *shareTable) tidy() (counts shareCounts) {
 	t.each(func(s *shareShard, now Time) {
-		s.sweep(now, t.maxKeys)
+		s.sweep(now, t.maxKeys, false)
 		s.forgetEndedRecalls(now)
 		counts.keys, counts.recalled, counts.admitted = counts.keys+len(s.shares), counts.recalled+len(s.recalled), counts.admitted+s.admitted
 	})

@@ -36,8 +36,8 @@ type Sync struct {
 	sentAt  Time
 	calls   []*Call
 	waiters []*Call
-	// settles says that it carries a closing node's last top-up of the key's share.
-	settles bool
+	// lastTopUp says that it carries a closing node's last top-up of the key's share.
+	lastTopUp bool
 	// ended is set in place of entry, for a request about the roster. It gets nil if there is a reply.
 	ended func(cause error)
 }
@@ -90,8 +90,8 @@ func (s *Sync) end(cause error, apply func(now Time)) {
 		e.finishTopUp(s, cause == nil)
 		apply(now)
 	})
-	if e.cache.standing != nil && e.cache.closed.Load() {
-		e.cache.standing.closeOn(s.settles, cause)
+	if s.lastTopUp {
+		e.cache.standing.topUpNext(cause)
 	}
 	e.cache.finished()
 }
@@ -136,7 +136,7 @@ func (e *entry) syncDue(now Time) Time {
 	if e.syncer.inFlight != nil {
 		return Never
 	}
-	if len(e.calls.queued) > 0 || e.recall != nil && e.recall.settling {
+	if len(e.calls.queued) > 0 || e.recall != nil && e.recall.needsLastTopUp {
 		return now
 	}
 	due := e.backgroundDue(now)

@@ -61,6 +61,8 @@ type timing struct {
 	// if somebody is waiting for it. A recall takes one of the first and two of the second, and
 	// a few round trips. A call waits for it for recallWait, which leaves time for a last sync.
 	heartbeat, quickHeartbeat, recallWait time.Duration
+	// longestRecall is enough for an extension too, which members acknowledge at their usual pace.
+	longestRecall time.Duration
 	// shareReview is the time over which a node judges whether its share is worth the heartbeats.
 	shareReview time.Duration
 }
@@ -90,6 +92,7 @@ func newTiming(ttl, timeout time.Duration) timing {
 		heartbeat:           heartbeat,
 		quickHeartbeat:      heartbeat / 12,
 		recallWait:          timeout * 9 / 10,
+		longestRecall:       4 * heartbeat,
 		shareReview:         80 * heartbeat,
 	}
 }

@@ -11,7 +11,7 @@ import (
 type watch struct {
 	entry             *entry
 	id                protocol.RecallID
-	endsAt            Time
+	since, endsAt     Time
 	standingCap, rate float64
 	urgent            bool
 
@@ -40,9 +40,19 @@ func (m *membership) addWatch(w *watch) (added bool) {
 	return added
 }
 
+// dropOldWatches drops the recalls that have ended. A closing node also gives up on those that
+// a stalled member holds up, and leaves them to the key's next sync on another node.
+func (m *membership) dropOldWatches(now Time) {
+	m.watches = slices.DeleteFunc(m.watches, func(w *watch) bool {
+		return w.endsAt <= now || m.closing && w.sent && now >= w.since+m.cache.timing.longestRecall
+	})
+	if m.role == protocol.Outsider && len(m.watches) == 0 && !m.inFlight {
+		m.failures, m.cause = 0, nil // no heartbeat will come to show that the roster is back
+	}
+}
+
 // nextWatches returns the watches for a heartbeat. If they do not all fit, they take turns.
-func (m *membership) nextWatches(now Time) []*watch {
-	m.watches = slices.DeleteFunc(m.watches, func(w *watch) bool { return w.endsAt <= now })
+func (m *membership) nextWatches() []*watch {
 	n := min(len(m.watches), maxWatchesInHeartbeat)
 	next := slices.Clone(m.watches[:n])
 	if n < len(m.watches) {
@@ -51,14 +61,13 @@ func (m *membership) nextWatches(now Time) []*watch {
 	return next
 }
 
-// settleWatches takes in the roster's answers, and returns the watches that are complete.
-// A node that is closing only passes its recalls on.
-func (m *membership) settleWatches(watches []*watch, results []protocol.WatchResult) (complete []*watch) {
+// applyResults takes in the roster's answers, and returns the watches that are complete.
+func (m *membership) applyResults(watches []*watch, results []protocol.WatchResult) (complete []*watch) {
 	for i, w := range watches {
 		if w.sent, w.complete, w.used = true, results[i].Complete, results[i].Used; w.complete {
 			complete = append(complete, w)
 		}
 	}
-	m.watches = slices.DeleteFunc(m.watches, func(w *watch) bool { return w.complete || m.closing && w.sent })
+	m.watches = slices.DeleteFunc(m.watches, func(w *watch) bool { return w.complete })
 	return complete
 }

@@ -98,9 +98,9 @@ func decodeRosterReply(text string, e *protocol.Exchange) error {
 		Complete, More, Survey bool
 		Results                []float64
 		News                   []struct {
-			Key  []byte
-			For  span
-			Kind string
+			Key      []byte
+			For, Age span
+			Kind     string
 		}
 	}
 	if err := json.Unmarshal([]byte(text), &v); err != nil {
@@ -113,6 +113,7 @@ func decodeRosterReply(text string, e *protocol.Exchange) error {
 	for _, n := range v.News {
 		r.News = append(r.News, protocol.News{
 			Key: string(n.Key), For: n.For.duration(), Count: n.Kind == "count" || n.Kind == "urgent", Urgent: n.Kind == "urgent", Reset: n.Kind == "reset",
+			Age: n.Age.duration(),
 		})
 	}
 	for _, used := range v.Results {

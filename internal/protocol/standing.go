@@ -140,8 +140,9 @@ type RosterReply struct {
 type News struct {
 	Key string
 	For time.Duration
-	// Count asks for an Ack, and Urgent for one at once. Reset fills the share.
+	// Count asks for an Ack, and Urgent for one at once. Reset says that the bucket was filled, Age ago.
 	Count, Urgent, Reset bool
+	Age                  time.Duration
 }
 
 // WatchResult says whether a recall is complete, and if so how many tokens the shares lacked.

@@ -54,9 +54,9 @@ local function coldSync(key, text, request)
   if request.take then spent, refused = fitting(level - waitedFor, request.take) end
   level = level - waitedFor - spent
 
-  local settled, toppedUp = true, nil
-  if standing then settled, toppedUp = coldStanding.settle(request, standing, level, refused) end
-  if not settled then return end
+  local stays, toppedUp = true, nil
+  if standing then stays, toppedUp = coldStanding.needsNoRecall(request, standing, level, refused) end
+  if not stays then return end
   level = level - (toppedUp or 0)
 
   receipts = receipts .. newestReceipt(request.node, request.seq, waitedFor + spent + (toppedUp or 0), owed and owed < 0)

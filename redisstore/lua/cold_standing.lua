@@ -15,7 +15,7 @@ end
 
 -- Returns whether a sync that leaves a level can do without a new recall. If the fleet
 -- holds the standing lease, it also returns the top-up.
-local function settle(request, standing, level, refused)
+local function needsNoRecall(request, standing, level, refused)
   local rate, burst = request.rate, request.burst
   local spare = level - heavyBelow(rate, burst, request.ttl)
   if standing > NEVER_RECALLED then
@@ -25,4 +25,4 @@ local function settle(request, standing, level, refused)
   return not refused and spare >= (request.insist and wanted or 0), min(wanted, spare)
 end
 
-return { cap = standingCap, life = standingLife, read = read, settle = settle }
+return { cap = standingCap, life = standingLife, read = read, needsNoRecall = needsNoRecall }

@@ -51,13 +51,14 @@ end
 
 local function publish(roster, key, kind)
   roster.last = roster.last + 1
-  if roster.members > 0 then writeNews(roster, roster.last, { waiting = roster.members, kind = kind, key = key }) end
+  if roster.members > 0 then writeNews(roster, roster.last, { waiting = roster.members, kind = kind, at = clock, key = key }) end
   return roster.last
 end
 
-local function spellNews(key, recall, kind)
+local function spellNews(key, recall, news)
   local left = recall and max(0, stoppedUntil(recall) - clock) or 0
-  return '{"key":"' .. key .. '","for":' .. digits(left) .. (kind and ',"kind":"' .. kind .. '"}' or '}')
+  local details = news and format(',"kind":"%s","age":%s', news.kind, digits(max(0, clock - news.at))) or ''
+  return format('{"key":"%s","for":%s%s}', key, digits(left), details)
 end
 
 -- Returns the news that follows what a member has heard, and the number of the last.
@@ -65,7 +66,7 @@ local function newsAfter(roster, heard)
   local texts, last = {}, min(roster.last, heard + MAX_NEWS_IN_REPLY)
   for number = heard + 1, last do
     local news = readNews(roster, number)
-    texts[#texts + 1] = spellNews(news.key, readRecall(roster, news.key), news.kind)
+    texts[#texts + 1] = spellNews(news.key, readRecall(roster, news.key), news)
   end
   return texts, last
 end

@@ -39,18 +39,18 @@ local function writeNodes(roster, nodes)
   command('HSET', roster.key, 'nodes', #nodes == 0 and '[]' or '["' .. table.concat(nodes, '","') .. '"]')
 end
 
--- A piece of news is how many members have yet to acknowledge it, its kind, and its key.
+-- A piece of news is how many members have yet to acknowledge it, its kind, its time and its key.
 local function readNews(roster, number)
   local text = command('HGET', roster.key, 'n' .. digits(number))
   if not text then return nil end
-  local waiting, kind, key = string.match(text, '^(%d+) (%a+) (.*)$')
-  return { waiting = tonumber(waiting), kind = kind, key = key }
+  local waiting, kind, at, key = string.match(text, '^(%d+) (%a+) (%d+) (.*)$')
+  return { waiting = tonumber(waiting), kind = kind, at = tonumber(at), key = key }
 end
 
 -- News that every member has acknowledged is deleted. A node that joins reads the recalls instead.
 local function writeNews(roster, number, news)
   if news.waiting == 0 then return command('HDEL', roster.key, 'n' .. digits(number)) end
-  command('HSET', roster.key, 'n' .. digits(number), digits(news.waiting) .. ' ' .. news.kind .. ' ' .. news.key)
+  command('HSET', roster.key, 'n' .. digits(number), table.concat({ digits(news.waiting), news.kind, digits(news.at), news.key }, ' '))
 end
 
 -- Returns the roster's head, with its key, or nothing if there is no roster.

@@ -12,7 +12,7 @@ local NAMED = {
   'leases', 'caps', 'rates', 'demand', 'unserved', 'exposure', 'slowest', 'coldDemand', 'scanAt', 'lastExpiry',
   'heldUntil', 'skew', 'pausedUntil', 'overrideUntil', 'overrideSpent', 'raised', 'warmAt', 'warm', 'withheld',
   'drainUntil', 'drainId', 'drainSince', 'drainTokens', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil',
-  'refused', 'busy', 'paceSince', 'paceTokens', 'resetAt', 'standing', 'recall', 'credit',
+  'refused', 'busy', 'paceSince', 'paceTokens', 'resetAt', 'standing', 'recall', 'refunded', 'credit',
 }
 
 -- A ledger's counts have places of their own when it is in force, and its notes are extras.
@@ -145,6 +145,7 @@ local function tidy(bucket)
   for _, name in ipairs({ 'pausedUntil', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil', 'warmAt', 'recall' }) do
     if bucket[name] <= now then bucket[name] = 0 end
   end
+  if bucket.recall == 0 then bucket.refunded = 0 end
   if bucket.standing <= now then bucket.standing = min(bucket.standing, NEVER_RECALLED) end
   for _, ledger in ipairs(bucket.ledgers) do
     if bucket.leases == 0 then ledger.cut, ledger.forgivenAt = 0, 0 end

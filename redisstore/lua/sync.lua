@@ -27,7 +27,10 @@ end
 local function bookOwed(bucket, request, last)
   local owed = request.owed or 0
   local receiptsCover = RECEIPT_LIFE - max(0, bucket.unsureUntil - bucket.at)
-  if owed > 0 or last or not request.reportAge or request.reportAge < receiptsCover then spend(bucket, owed) end
+  if owed > 0 or last or not request.reportAge or request.reportAge < receiptsCover then
+    noteRefund(bucket, -owed)
+    spend(bucket, owed)
+  end
 end
 
 -- Keeps the key and its receipts for as long as other tries may need them.

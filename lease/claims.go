@@ -117,8 +117,8 @@ func claimAll(ctx context.Context, parts []part) (refused *part) {
 	// then win the first limit and another the second, and both be refused. So in a burst each
 	// call claims its limits one after another, in the order that all calls use.
 	if contended {
-		slices.SortFunc(cold, func(a, b *part) int {
-			return cmp.Or(cmp.Compare(a.Limiter.name, b.Limiter.name), cmp.Compare(a.Key, b.Key))
+		slices.SortFunc(cold, func(a, b int) int {
+			return cmp.Or(cmp.Compare(parts[a].Limiter.name, parts[b].Limiter.name), cmp.Compare(parts[a].Key, parts[b].Key))
 		})
 		for away := false; len(cold) > 1 && refused == nil && !away; cold = cold[1:] {
 			refused = claimCold(ctx, parts, cold[:1], nil)

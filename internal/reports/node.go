@@ -84,10 +84,11 @@ func (n *node) stop(ctx context.Context) {
 // report sends one report. If that fails the step stays open, so its counts go with a later one.
 func (n *node) report(ctx context.Context) {
 	now := time.Now()
-	status, step := n.gather(now)
+	status, step, enforcers := n.gather(now)
 	files := map[string]string{}
-	for _, rules := range status.Rules {
-		if rules.Digest != "" {
+	for _, rulesOf := range enforcers {
+		rules := rulesOf()
+		if status.Rules = append(status.Rules, rules); rules.Digest != "" {
 			files[rules.Digest] = rules.File
 		}
 	}
@@ -113,7 +114,9 @@ func (n *node) report(ctx context.Context) {
 	}
 }
 
-func (n *node) gather(now time.Time) (Status, Step) {
+// gather reads the limiters. It leaves the sources of rules to be called without the lock,
+// because an enforcer holds its own while its limiters join.
+func (n *node) gather(now time.Time) (status Status, step Step, enforcers []func() Rules) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	elapsed := max(now.Sub(n.lastReport), time.Millisecond)
@@ -127,21 +130,21 @@ func (n *node) gather(now time.Time) (Status, Step) {
 	}
 	keysEach := max(1, min(keysOfLimiter, keysOfNode/max(1, withKeys)))
 
-	status := Status{Host: n.host, PID: os.Getpid()}
+	status = Status{Host: n.host, PID: os.Getpid()}
 	for _, m := range n.members {
 		if m.Rules != nil {
-			status.Rules = append(status.Rules, m.Rules())
+			enforcers = append(enforcers, m.Rules)
 			continue
 		}
 		limiter := n.count(m)
 		limiter.Keys = m.keys.top(keysEach)
 		status.Limiters = append(status.Limiters, limiter)
 	}
-	step := Step{Seconds: now.Sub(n.stepStart).Seconds()}
+	step = Step{Seconds: now.Sub(n.stepStart).Seconds()}
 	for name, counts := range n.step {
 		step.Limiters = append(step.Limiters, NamedCounts{name, counts})
 	}
-	return status, step
+	return status, step, enforcers
 }
 
 // count adds to the step what a limiter has done since it was last counted.

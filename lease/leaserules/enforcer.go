@@ -21,6 +21,9 @@ type Enforcer struct {
 	store          lease.Store
 	logger         *slog.Logger
 	limiterOptions []lease.Option
+	path           string // of the file that it follows, if any
+	unreported     bool
+	stopReports    func()
 
 	inForce atomic.Pointer[ruleSet] // nil until there are rules
 
@@ -64,7 +67,9 @@ func New(store lease.Store, options ...Option) (*Enforcer, error) {
 		return nil, err
 	}
 	e.running, e.stop = context.WithCancel(context.Background())
-	return e, trial.Close()
+	err = trial.Close()
+	e.stopReports = e.startReports()
+	return e, err
 }
 
 // Use puts rules in force on this node. Requests that are under way finish under the old ones.
@@ -157,6 +162,7 @@ func (e *Enforcer) Close() error {
 	e.mu.Lock()
 	e.stop()
 	e.mu.Unlock()
+	defer e.stopReports()
 	defer e.retiring.Wait()
 	if set := e.inForce.Load(); set != nil {
 		return closeAll(set.slots)

@@ -43,7 +43,7 @@ func FromFile(store lease.Store, path string, options ...Option) (*Enforcer, err
 	if source.rules, err = parseNamed(path, data); err != nil {
 		return nil, err
 	}
-	e, err := New(store, options...)
+	e, err := New(store, append([]Option{func(e *Enforcer) { e.path = path }}, options...)...)
 	if err != nil {
 		return nil, err
 	}

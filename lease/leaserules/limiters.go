@@ -16,6 +16,9 @@ func (e *Enforcer) newLimiter(rule *Rule) (*lease.Limiter, error) {
 	options := []lease.Option{lease.WithLogger(e.logger)}
 	options = append(options, e.limiterOptions...)
 	options = append(options, lease.WithOutagePolicy(rule.outage.policy()))
+	if !e.unreported {
+		options = append(options, lease.WithReports())
+	}
 	if rule.standing {
 		options = append(options, lease.WithStandingLease())
 	}

@@ -2,9 +2,7 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"io"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -67,9 +65,9 @@ func (a *app) pauseCommand() *cobra.Command {
 		Short: "Refuse all of a key's calls for a time, such as 30s or 1h",
 		Args:  takes(3, 3),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			d, err := time.ParseDuration(args[2])
-			if err != nil || d <= 0 {
-				return fmt.Errorf("%q is not a positive duration such as 30s or 1h", args[2])
+			d, err := admin.ParseDuration(args[2])
+			if err != nil {
+				return err
 			}
 			return a.apply(cmd.Context(), args, func(lim *lease.Limiter, ctx context.Context, key string) error {
 				return lim.Pause(ctx, key, d)
@@ -98,9 +96,9 @@ used when its own run out, and last until they are spent, until "leasectl reset"
 or until a calendar quota's next reset.`,
 		Args: takes(3, 3),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			n, err := strconv.Atoi(args[2])
-			if err != nil || n < 1 {
-				return fmt.Errorf("%q is not a positive whole number of tokens, such as 5000", args[2])
+			n, err := admin.ParseTokens(args[2])
+			if err != nil {
+				return err
 			}
 			return a.apply(cmd.Context(), args, func(lim *lease.Limiter, ctx context.Context, key string) error {
 				return lim.Grant(ctx, key, n)

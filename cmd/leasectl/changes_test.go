@@ -39,7 +39,7 @@ func TestEachCommandThatChangesSomethingIsLogged(t *testing.T) {
 		}
 		assert.Equal(t, []string{
 			`5 hash-keys "" keys moved: 1 ()`, `4 rules "" version 1: added api (first)`, `3 grant "k" 7 tokens ()`,
-			`2 pause "k" for 30s ()`, `1 override "k\xff" 10/s for 1h0m0s ()`,
+			`2 pause "k" for 30s ()`, `1 override "k\xff" 10/s for 1h ()`,
 		}, lines)
 	})
 }

@@ -64,7 +64,7 @@ A KEY of - reads a credential from standard input, and stands for its hash.`,
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	root.AddCommand(a.listCommand(), a.topCommand(), a.overridesCommand(), a.grantCommand(), a.inspectCommand(),
 		a.overrideCommand(), a.clearCommand(), a.pauseCommand(), a.resetCommand(), a.hashKeysCommand())
-	root.AddCommand(a.rulesCommand())
+	root.AddCommand(a.rulesCommand(), a.consoleCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

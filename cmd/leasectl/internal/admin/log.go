@@ -74,7 +74,7 @@ func (r *Record) Bucket() (ID, bool) {
 
 func recordOf(id ID, change lease.Change, note string) Record {
 	r := Record{Action: string(change.Op), Limiter: reports.Text(id.Limiter), Key: new(reports.Text(id.Key)), Note: note}
-	lasts := "for " + change.For.String()
+	lasts := "for " + strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(change.For.String())
 	if change.For == lease.Never {
 		lasts = "until cleared"
 	}

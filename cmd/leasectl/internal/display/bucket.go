@@ -105,10 +105,15 @@ func (r Bucket) LimitText() string {
 	if r.Limit == nil {
 		return "the limiter's own"
 	}
-	if r.Limit.Burst > 0 && r.Limit.Rate != nil && *r.Limit.Rate == 0 {
-		return "a quota of " + r.Limit.Text
+	return LimitInWords(r.Limit.Text)
+}
+
+// LimitInWords says what a quota is, since a Limit's String gives only its number.
+func LimitInWords(text string) string {
+	if limit, err := lease.ParseLimit(text); err == nil && limit.Burst > 0 && limit.Rate == 0 {
+		return "a quota of " + text
 	}
-	return r.Limit.Text
+	return text
 }
 
 // LevelText is the level, or a dash if there is none.

@@ -23,9 +23,9 @@ const (
 	// A shard looks for shares that are full again whenever it has doubled, but not below
 	// leastSweep keys. A full one looks no more often than every fullSweepEvery.
 	leastSweep, fullSweepEvery = 64, 20 * time.Millisecond
-	// While there is room, a share that is full stays for keepFull after its last use, so that
-	// a user who comes back often costs no allocation.
-	keepFull = time.Second
+	// In a shard with under keepBelow keys, a share that is full stays for keepFull after its last
+	// use, so that a user who comes back often costs no allocation.
+	keepFull, keepBelow = time.Second, 1024
 
 	// While one share refills, the rate of the others overflows. One central bucket would have
 	// had that refill, so a recall would miss what a share has lacked for long. A share may
@@ -64,6 +64,8 @@ type recalledKey struct {
 
 type shareShard struct {
 	mu       sync.Mutex
+	at       Time
+	admitted uint64
 	shares   map[string]*share
 	recalled map[string]recalledKey
 	// toppingUp has the keys whose top-up is in flight. Its tokens count against the cap, so the share is not used meanwhile.
@@ -73,13 +75,11 @@ type shareShard struct {
 
 	sweepAtSize int
 	sweptAt     Time
-	admitted    uint64
 	nextSample  shareSample
 	_           [64]byte // so that no two locks share a cache line
 }
 
-// shareTable is the shares of all keys. Each method reads the clock under the key's lock, so
-// that time never runs backward for a key.
+// shareTable is the shares of all keys.
 type shareTable struct {
 	now   func() Time
 	ttl   time.Duration
@@ -108,16 +108,22 @@ func newShareTable(config *Config) *shareTable {
 // lock returns the key's shard, which the caller must unlock, and the time.
 func (t *shareTable) lock(key string) (*shareShard, Time) {
 	s := &t.shards[maphash.String(t.seed, key)&uint64(len(t.shards)-1)]
+	return s, s.lock(t.now())
+}
+
+// lock takes a time that was just read, and returns one that never runs backward for the shard.
+// Reading the clock is the slowest part of a decision, so it is not done under the lock.
+func (s *shareShard) lock(now Time) Time {
 	s.mu.Lock()
-	return s, t.now()
+	s.at = max(s.at, now)
+	return s.at
 }
 
 // each visits every shard under its lock.
 func (t *shareTable) each(visit func(s *shareShard, now Time)) {
 	for i := range t.shards {
 		s := &t.shards[i]
-		s.mu.Lock()
-		visit(s, t.now())
+		visit(s, s.lock(t.now()))
 		s.mu.Unlock()
 	}
 }
@@ -185,7 +191,7 @@ func refillTime(tokens float64, rate float32) time.Duration {
 // forgotten share would be full.
 func (s *shareShard) makeRoom(now Time, maxKeys int) bool {
 	if size := len(s.shares); size >= s.sweepAtSize && (size < maxKeys || now >= s.sweptAt+fullSweepEvery) {
-		s.sweep(now, maxKeys, size < maxKeys)
+		s.sweep(now, maxKeys, size < min(maxKeys, keepBelow))
 	}
 	return len(s.shares) < maxKeys
 }

@@ -19,7 +19,9 @@ type scriptCall struct {
 	err          error
 }
 
-func (c scriptCall) lacksScript() bool { return redis.HasErrorPrefix(c.err, "NOSCRIPT") }
+func (c scriptCall) lacksScript() bool {
+	return c.err != nil && redis.HasErrorPrefix(c.err, "NOSCRIPT")
+}
 
 // command is a run of the script, which go-redis sends again after a lost reply
 // unless once is set.

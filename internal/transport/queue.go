@@ -14,8 +14,9 @@ const (
 	// maxBatch is the most syncs in a round trip. That many keep Redis from its other
 	// clients for under a millisecond.
 	maxBatch = 128
-	// usualRoundTrips may always run at once: with two, Redis works on one batch
-	// while the node handles the replies to the other.
+	// usualRoundTrips may run at once: with two, Redis works on one batch while the node
+	// handles the replies to the other. The second waits until it is as large as the
+	// first, since a round trip costs as much as several syncs in it.
 	usualRoundTrips = 2
 	// slowRoundTrip is longer than a round trip to a nearby server. When the latest
 	// has taken this long, the time goes on distance and not on work, so another may
@@ -36,13 +37,14 @@ type shardQueue struct {
 	transport *Transport
 
 	// mu guards the fields below, and the round trips' counts of failed syncs.
-	mu       sync.Mutex
-	waiting  []queued     // oldest first
-	underWay []*roundTrip // oldest first
-	workers  workerCounts
-	hasBatch *sync.Cond // idle workers wait on it
-	clock    alarmClock
-	breaker  breaker
+	mu        sync.Mutex
+	waiting   []queued     // oldest first
+	underWay  []*roundTrip // oldest first
+	lastBatch int          // the size of the last round trip to return
+	workers   workerCounts
+	hasBatch  *sync.Cond // idle workers wait on it
+	clock     alarmClock
+	breaker   breaker
 	// answeredAt is when the shard last answered since Drain.
 	answeredAt time.Duration
 }
@@ -107,7 +109,9 @@ func (q *shardQueue) batchReady() bool {
 	switch {
 	case len(q.waiting) == 0 || len(q.underWay) >= maxRoundTrips:
 		return false
-	case len(q.underWay) < usualRoundTrips || len(q.waiting) >= maxBatch:
+	case len(q.underWay) == 0 || len(q.waiting) >= maxBatch:
+		return true
+	case len(q.underWay) < usualRoundTrips && len(q.waiting) >= len(q.underWay[0].batch):
 		return true
 	}
 	slowAt := q.underWay[len(q.underWay)-1].sentAt + slowRoundTrip

@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"time"
 
@@ -79,6 +80,13 @@ func (q *shardQueue) startRoundTrip(cancel context.CancelFunc) *roundTrip {
 		}
 		q.workers.idle++
 		q.hasBatch.Wait()
+		if q.lastBatch > 1 {
+			// The callers that the last batch answered are about to call again. The first of them
+			// has woken this worker, which Go runs ahead of the others.
+			q.mu.Unlock()
+			runtime.Gosched()
+			q.mu.Lock()
+		}
 		q.workers.idle--
 	}
 	t := q.transport
@@ -103,7 +111,7 @@ func (q *shardQueue) finishRoundTrip(trip *roundTrip) bool {
 		q.mu.Unlock()
 		return false
 	}
-	q.underWay = slices.Delete(q.underWay, i, i+1)
+	q.underWay, q.lastBatch = slices.Delete(q.underWay, i, i+1), len(trip.batch)
 	doomed := q.recordResult(trip, shardErr)
 	q.mu.Unlock()
 

@@ -29,9 +29,9 @@ const (
 
 	// While one share refills, the rate of the others overflows. One central bucket would have
 	// had that refill, so a recall would miss what a share has lacked for long. A share may
-	// therefore lack more than its part of agedBurst of the burst, and of a TTL of refill, only until
+	// therefore lack more than its part of agedBurst of the burst, and of agedTTLs of refill, only until
 	// it has refilled agedAfter of its cap without being full. Then its next call goes to the store.
-	agedBurst, agedAfter = 1.0 / 10, 1.0 / 4
+	agedBurst, agedTTLs, agedAfter = 1.0 / 10, 1.0 / 6, 1.0 / 4
 )
 
 // shareTerms say what part of the standing lease the node may use, and when.
@@ -270,7 +270,7 @@ func (t *shareTable) startTopUp(key string, limit protocol.Limit, leaving bool) 
 // aged says that a share has lacked too much for too long.
 func (t *shareTable) aged(sh *share, lacks float64, limit protocol.Limit, fraction float64) bool {
 	standingCap, _ := limit.Standing()
-	return lacks > max(1, fraction*(agedBurst*float64(limit.Burst)+limit.Rate*t.ttl.Seconds())) &&
+	return lacks > max(1, fraction*(agedBurst*float64(limit.Burst)+limit.Rate*t.ttl.Seconds()*agedTTLs)) &&
 		float64(sh.spent)-lacks > agedAfter*fraction*standingCap
 }
 

@@ -222,7 +222,7 @@ func TestATopUpComesOnlyFromALightBucket(t *testing.T) {
 		return b.standing(request{Take: []int{1}, Standing: protocol.StandingRequest{TopUp: 10, Insist: insist}}).Standing
 	}
 	assert.Equal(t, protocol.StandingReply{Reserved: true, ToppedUp: 10}, topUp(false))
-	assert.Equal(t, protocol.StandingReply{Reserved: true, ToppedUp: 3.5}, topUp(false))
+	assert.Equal(t, protocol.StandingReply{Reserved: true, ToppedUp: 3.25}, topUp(false))
 	insisted := topUp(true)
 	assert.Equal(t, 10.0, insisted.ToppedUp)
 	assert.NotZero(t, insisted.Recall)

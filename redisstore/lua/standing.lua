@@ -16,7 +16,7 @@ local NEVER_RECALLED = 1 -- a `standing` that has always passed
 
 -- A key is heavy once the bucket lacks more than this part of the burst and this many TTLs
 -- of refill. What it lacks refills slowly, so a larger part would refuse calls early.
-local LIGHT_BURST, LIGHT_TTLS = 1 / 8, 1 / 4
+local LIGHT_BURST, LIGHT_TTLS = 1 / 8, 1 / 8
 -- A recall lasts this long after the bucket would be full, or this many TTLs if that is
 -- longer. A heavy key's is extended when half of that is left.
 local LINGER, LINGER_TTLS = 10 * SECOND, 4

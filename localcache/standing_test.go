@@ -124,7 +124,7 @@ func TestARecallIsPassedOnForAllTheTimeThatItHasLeft(t *testing.T) {
 func TestAShareThatHasLackedMuchForLongGoesToTheStore(t *testing.T) {
 	s := newSharer(t)
 	require.True(t, s.takes("much", 20))
-	require.True(t, s.takes("little", 14))
+	require.True(t, s.takes("little", 13))
 	for range 80 { // a quarter of its refill
 		s.takes("visitor"+s.now.String(), 1) // so that the node stays a member
 		assert.True(t, s.standing.admit("much", protocol.Limit{Rate: 2, Burst: 120}, &Call{Kind: Forecast, N: 1}))

@@ -25,6 +25,9 @@ const (
 	// maxRoundTrips leaves room in go-redis's default pool, which has 20 connections
 	// on two cores.
 	maxRoundTrips = 16
+	// maxDrainingRoundTrips is fewer. Close may give back thousands of leases, which are dear
+	// to the script, and its batches must not time out while they wait behind each other in Redis.
+	maxDrainingRoundTrips = 3
 	// maxQueued bounds memory. It is more than a server takes in a default timeout, so
 	// a sync beyond it would only fail later.
 	maxQueued = 1 << 15
@@ -108,6 +111,8 @@ func (q *shardQueue) push(syncs ...Sync) {
 func (q *shardQueue) batchReady() bool {
 	switch {
 	case len(q.waiting) == 0 || len(q.underWay) >= maxRoundTrips:
+		return false
+	case len(q.waiting) >= maxBatch && len(q.underWay) >= maxDrainingRoundTrips && q.transport.draining.Load():
 		return false
 	case len(q.underWay) == 0 || len(q.waiting) >= maxBatch:
 		return true

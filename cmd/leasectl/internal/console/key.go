@@ -51,7 +51,7 @@ func (f *fleet) key(ctx context.Context, in keyName) (keyPage, error) {
 	out := keyPage{keyName: nameOf(id), Bucket: display.NewBucket(entry), Known: entry.Stored || v.limiters[id.Limiter] != nil}
 	l := v.limiter(id.Limiter)
 	out.Limit, out.OwnLimits = out.Bucket.LimitText(), l.limits()
-	facts := evidence{Entry: entry, shadow: l.shadow(), outage: v.row(id.Limiter).Outage}
+	facts := evidence{Entry: entry, ownLimits: out.OwnLimits, shadow: l.shadow(), outage: v.row(id.Limiter).Outage}
 	if out.Bucket.Level != nil {
 		next, err := f.Peek(ctx, entry)
 		if err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
 )
@@ -52,6 +53,10 @@ func testVerdicts(t *testing.T, client redis.UniversalClient) {
 	expect(keyName{"hourly", "debtor"}, 0, "Refused: in debt. It has taken 15 tokens more")
 	expect(keyName{"quota", "k"}, 0, "It does not fill again by itself")
 	expect(monthly, 0, "Refused: quota used up. It fills again in")
+
+	call[admin.RulesChange](t, c, "rules/apply", rulesEdit{Text: "rules: [{name: shut, limit: blocked}, {name: open, limit: unlimited}]"})
+	expect(keyName{"shut", "k"}, -1, "Refused: blocked. Its limiter blocks every key")
+	expect(keyName{"open", "k"}, -1, "Admitted. Its limiter is unlimited")
 
 	change(keyChange{keyName: monthly, Action: lease.OpGrant, Tokens: "7"})
 	expect(monthly, 7, "Admitted")

@@ -96,7 +96,9 @@ func (f *fleet) keys(ctx context.Context, in struct{ Limiter string }) (keysPage
 	for _, name := range slices.Sorted(maps.Keys(v.limiters)) {
 		if out.Names = append(out.Names, display.Quote(name)); !v.limiters[name].reported && (only == "" || only == name) {
 			for _, e := range v.scan.top[name] {
-				scanned.Add(e)
+				if only != "" || e.Pressure() != admin.Relaxed || e.Demand() > 0 {
+					scanned.Add(e)
+				}
 			}
 		}
 	}

@@ -58,6 +58,8 @@ type view struct {
 	scan       *scan
 	scanStatus scanStatus
 	limiters   map[string]*limiter
+	// partial says that some reports or rules could not be read.
+	partial bool
 }
 
 func (v *view) limiter(name string) *limiter {
@@ -72,11 +74,10 @@ func (f *fleet) view(ctx context.Context) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := halfOf(ctx)
+	defer cancel()
 	sets, err := f.allRules(ctx, traffic)
-	if err != nil {
-		return nil, err
-	}
-	v := &view{traffic: traffic, limiters: map[string]*limiter{}}
+	v := &view{traffic: traffic, partial: traffic.partial || err != nil, limiters: map[string]*limiter{}}
 	v.scan, v.scanStatus = f.scanner.latest(false)
 	for _, rules := range sets {
 		for _, rule := range rules.List() {

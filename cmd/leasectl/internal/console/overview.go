@@ -26,6 +26,8 @@ type overview struct {
 	LiveNodes int        `json:"liveNodes"`
 	Nodes     []nodeRow  `json:"nodes"`
 	Scan      scanStatus `json:"scan"`
+	// Partial says that some of Redis's shards did not answer.
+	Partial bool `json:"partial"`
 }
 
 // chart is the decisions a second at each point, of which the last is now.
@@ -45,8 +47,9 @@ func newChart(p *points, end int64) chart {
 	for _, point := range p {
 		c.Admitted, c.Refused = append(c.Admitted, float32(point.Admitted)), append(c.Refused, float32(point.Refused+point.Failed))
 	}
-	if total := p.total(); total.Decisions() > 0 {
-		c.Saved = new(math.Max(0, 1-total.Syncs/total.Decisions()))
+	total := p.total()
+	if decisions := total.Decisions() - total.Degraded; decisions >= 0.5 { // an outage saves nothing
+		c.Saved = new(math.Max(0, 1-total.Syncs/decisions))
 	}
 	return c
 }
@@ -64,6 +67,9 @@ type limiterRow struct {
 	// Outage counts the nodes that have one now. Degraded is how many decisions the outage policy has made lately.
 	Outage   int     `json:"outage"`
 	Degraded float64 `json:"degraded"`
+
+	// urgency puts outages first, then the limiters that refuse most, then the busiest.
+	urgency [4]int
 }
 
 func (v *view) row(name string) limiterRow {
@@ -77,6 +83,12 @@ func (v *view) row(name string) limiterRow {
 			row.Outage++
 		}
 	}
+	total := l.points.total()
+	refused := total.Refused + total.Failed
+	if row.Shadow {
+		refused = 0
+	}
+	row.urgency = [...]int{min(1, row.Outage), digits(refused), digits(total.Decisions()), min(1, l.keys)}
 	return row
 }
 
@@ -106,7 +118,7 @@ func (f *fleet) overview(ctx context.Context, in struct{ Filter string }) (overv
 	if err != nil {
 		return overview{}, err
 	}
-	out := overview{Total: len(v.limiters), Scan: v.scanStatus, Limiters: []limiterRow{}, Nodes: []nodeRow{}}
+	out := overview{Total: len(v.limiters), Scan: v.scanStatus, Partial: v.partial, Limiters: []limiterRow{}, Nodes: []nodeRow{}}
 	var all points
 	for name, l := range v.limiters {
 		row := v.row(name)
@@ -121,7 +133,7 @@ func (f *fleet) overview(ctx context.Context, in struct{ Filter string }) (overv
 		}
 	}
 	slices.SortFunc(out.Limiters, func(a, b limiterRow) int {
-		return cmp.Or(cmp.Compare(b.urgency(), a.urgency()), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(slices.Compare(b.urgency[:], a.urgency[:]), cmp.Compare(a.Name, b.Name))
 	})
 	out.chart, out.Matching, out.Limiters = newChart(&all, v.traffic.end()), len(out.Limiters), first(maxRows, out.Limiters)
 
@@ -141,20 +153,8 @@ func (f *fleet) overview(ctx context.Context, in struct{ Filter string }) (overv
 	return out, nil
 }
 
-// urgency sorts limiters into a few groups, so that rows do not change places with every wobble of a rate.
-func (r *limiterRow) urgency() int {
-	switch {
-	case r.Outage > 0:
-		return 4
-	case slices.Max(r.Refused) > 0 && !r.Shadow:
-		return 3
-	case r.Saved != nil:
-		return 2
-	case r.Unreported:
-		return 1
-	}
-	return 0
-}
+// digits is the length of a count, so that rows sorted by it do not change places with every wobble of a rate.
+func digits(count float64) int { return int(math.Max(0, math.Log10(math.Round(count))+1)) }
 
 func (r *nodeRow) urgency() int {
 	switch {

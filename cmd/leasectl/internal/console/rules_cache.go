@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -18,13 +19,12 @@ type rulesCache struct {
 }
 
 // allRules returns the rules in Redis, and then those that live nodes have from elsewhere.
+// With an error it returns those that it knows all the same.
 func (f *fleet) allRules(ctx context.Context, traffic *snapshot) ([]*leaserules.Rules, error) {
 	c := &f.rules
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.readRedis(ctx, f.Rules); err != nil {
-		return nil, err
-	}
+	failure := c.readRedis(ctx, f.Rules)
 	var all []*leaserules.Rules
 	if c.inRedis != nil {
 		all = append(all, c.inRedis)
@@ -36,15 +36,13 @@ func (f *fleet) allRules(ctx context.Context, traffic *snapshot) ([]*leaserules.
 				continue
 			}
 			rules, err := c.readFile(ctx, f.traffic.store, n.id, reported.Digest)
-			if err != nil {
-				return nil, err
-			} else if rules != nil {
+			if failure = cmp.Or(failure, err); rules != nil {
 				files[reported.Digest], all = rules, append(all, rules)
 			}
 		}
 	}
 	c.files = files
-	return all, nil
+	return all, failure
 }
 
 func (c *rulesCache) readRedis(ctx context.Context, repository *leaserules.Repository) error {

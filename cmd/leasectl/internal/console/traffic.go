@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -46,6 +47,8 @@ type snapshot struct {
 	live, silent []node
 	// points has an entry for each limiter that has counted something lately.
 	points map[string]*points
+	// partial says that some reports could not be read.
+	partial bool
 }
 
 // end is the Unix time at which the points end.
@@ -58,13 +61,13 @@ func (t *traffic) read(ctx context.Context) (*snapshot, error) {
 		return t.snapshot, nil
 	}
 	s := &snapshot{at: time.Now(), points: map[string]*points{}}
-	ids, err := t.store.Nodes(ctx)
-	if err == nil {
-		err = t.readNodes(ctx, ids)
+	ids, listErr := t.listNodes(ctx)
+	read, readErr := t.readNodes(ctx, ids)
+	// The loss of one shard of a Cluster is just when the nodes on the others have most to tell.
+	if s.partial = listErr != nil || readErr != nil; listErr != nil && read == 0 {
+		return nil, listErr
 	}
-	if err != nil {
-		return nil, err
-	}
+	slices.Sort(ids)
 	for _, id := range ids {
 		if n, known := t.nodes[id]; known && s.at.Sub(n.last.End) < silentAfter {
 			s.live = append(s.live, n)
@@ -82,7 +85,32 @@ func (t *traffic) read(ctx context.Context) (*snapshot, error) {
 	return s, nil
 }
 
-func (t *traffic) readNodes(ctx context.Context, ids []string) error {
+// halfOf leaves half of a request's time for what follows, in case a shard does not answer.
+func halfOf(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, bounded := ctx.Deadline()
+	if !bounded {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, time.Until(deadline)/2)
+}
+
+// listNodes returns, with an error, the nodes that were known before. Those heard from last come
+// first, so that the ones on a lost shard cannot use up the time of the others.
+func (t *traffic) listNodes(ctx context.Context) ([]string, error) {
+	ctx, cancel := halfOf(ctx)
+	defer cancel()
+	ids, err := t.store.Nodes(ctx)
+	if err != nil {
+		ids = slices.Collect(maps.Keys(t.nodes))
+	}
+	slices.SortFunc(ids, func(a, b string) int { return t.nodes[b].last.End.Compare(t.nodes[a].last.End) })
+	return ids, err
+}
+
+// readNodes returns how many it could read, and the first error.
+func (t *traffic) readNodes(ctx context.Context, ids []string) (read int, err error) {
+	ctx, cancel := halfOf(ctx)
+	defer cancel()
 	if t.nodes == nil {
 		t.nodes, t.series = map[string]node{}, map[string]*series{}
 	}
@@ -101,19 +129,20 @@ func (t *traffic) readNodes(ctx context.Context, ids []string) error {
 			booking.Lock()
 			defer booking.Unlock()
 			// The first step is usually one that was booked when it was shorter.
-			if last := before[id].last; last.Number == steps[0].Number {
-				t.bookGrowth(last.Step, steps[0])
-			} else {
-				t.bookGrowth(reports.Step{}, steps[0])
-			}
-			for _, step := range steps[1:] {
-				t.bookGrowth(reports.Step{}, step)
+			for _, step := range steps {
+				var earlier reports.Step
+				if last := before[id].last; last.Number == step.Number {
+					earlier = last.Step
+				}
+				t.bookGrowth(earlier, step)
 			}
 			t.nodes[id] = node{id, status, steps[len(steps)-1]}
+			read++
 			return nil
 		})
 	}
-	return group.Wait()
+	err = group.Wait()
+	return read, err
 }
 
 // bookGrowth adds to the series what a step has gained since an earlier report of it.

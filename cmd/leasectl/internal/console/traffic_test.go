@@ -52,3 +52,28 @@ func TestEachCountIsBookedOnceHoweverOftenItIsRead(t *testing.T) {
 	write("A", "{}", 2, 2, 20)
 	assert.InDelta(t, 1070, total(), 0.01)
 }
+
+func TestTheOverviewShowsAnOutageThoughAShardIsLost(t *testing.T) {
+	cluster := redistest.Cluster(t)
+	store := reportstore.Store{Client: cluster.Client(t), Prefix: "tl:"}
+	c := newConsole(t, cluster.Client(t), false)
+	c.config.Timeout = 4 * time.Second
+	lost, survivors := cluster.ShardOf(t, "tl::nodes"), 0
+	for i := range 6 {
+		status := []byte(`{"limiters": [{"name": "api", "outage": true}]}`)
+		require.NoError(t, store.Write(t.Context(), &protocol.NodeReport{Node: fmt.Sprint(i), Status: status, Step: []byte("{}"), StepNumber: 1}))
+		if cluster.ShardOf(t, fmt.Sprint("tl::node:", i)) != lost {
+			survivors++
+		}
+	}
+	require.Positive(t, survivors)
+	before := call[overview](t, c, "overview", struct{}{})
+	assert.False(t, before.Partial)
+	assert.Equal(t, 1, before.Outages)
+
+	cluster.Servers[lost].Kill()
+	c.fleet.traffic.snapshot = nil
+	after := call[overview](t, c, "overview", struct{}{})
+	assert.True(t, after.Partial)
+	assert.Len(t, after.Nodes, 6)
+}

@@ -2,6 +2,7 @@ package console
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tokenlease/tokenlease/cmd/leasectl/internal/admin"
@@ -21,10 +22,11 @@ type verdict struct {
 type evidence struct {
 	admin.Entry
 	// next is what the key's next call would be told. It is nil if Redis knows no finite limit for the key.
-	next   *lease.Decision
-	rate   keyRate
-	shadow bool
-	outage int
+	next      *lease.Decision
+	ownLimits []string
+	rate      keyRate
+	shadow    bool
+	outage    int
 }
 
 // noticeableRefusals is the share of a key's recent calls from which it counts as being refused.
@@ -44,6 +46,10 @@ func (e evidence) verdict() verdict {
 func (e evidence) enforced() verdict {
 	empty, quota := e.next != nil && !e.next.Allowed, e.Limit.Rate == 0
 	switch {
+	case e.ownLimitIs(lease.Unlimited):
+		return verdict{"good", "Admitted", "Its limiter is unlimited. The nodes never ask Redis, so no override or pause has any effect."}
+	case e.ownLimitIs(lease.Blocked) && !e.Overridden:
+		return verdict{"bad", "Refused: blocked", "Its limiter blocks every key. Override gives this one a limit of its own."}
 	case e.PausedFor > 0:
 		return verdict{"bad", "Refused: paused", "It is paused " + lasting(e.PausedFor) + ". Clear ends the pause."}
 	case e.Overridden && e.Limit.Burst == 0 && quota:
@@ -69,6 +75,10 @@ func (e evidence) enforced() verdict {
 		return verdict{"good", "Admitted", "Redis holds no bucket for it: it is unused, or has all its tokens. " + lookElsewhere}
 	}
 	return verdict{"good", "Admitted", "It is within its limit. " + lookElsewhere}
+}
+
+func (e evidence) ownLimitIs(limit lease.Limit) bool {
+	return slices.Equal(e.ownLimits, []string{limit.String()})
 }
 
 const lookElsewhere = "If its requests are refused, another limiter or key is the cause."

@@ -13,12 +13,12 @@ export function saveDraft(text, base) {
 // starter is the base while Redis has no rules.
 export const starter = {
   version: 0,
-  text: `# Every rule that matches a request applies to it. Change this example, and apply it.
+  text: `# Every rule that matches a request applies to it.
 rules:
   - name: per-client
     match: {path: /*}
     key: [ip]
     limit: 100/m
-    shadow: true   # count what would be refused, and refuse nobody
+    shadow: true   # only count, and refuse nobody
 `,
 };

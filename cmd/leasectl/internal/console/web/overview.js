@@ -29,9 +29,10 @@ export function overview() {
 }
 
 function alertsOf(fleet) {
-  if (fleet.total === 0 && !fleet.scan.underWay) return welcome(fleet.scan);
+  if (fleet.total === 0 && !fleet.scan.underWay && !fleet.partial) return welcome(fleet.scan);
   return [
     fleet.total === 0 && quiet(scanNote(fleet.scan)),
+    fleet.partial && notice("warn", h("strong", {}, "A part of Redis is not answering. "), "Some nodes or rules may be missing here, and the rates too low."),
     fleet.outages > 0 && notice("bad", h("strong", {}, `Outage in ${plural(fleet.outages, "limiter")}. `),
       "Some nodes cannot reach a shard of Redis, and their outage policy is deciding."),
     fleet.total > 0 && fleet.liveNodes === 0 && notice("", h("strong", {}, "No node is reporting, so there are no rates. "),

@@ -62,7 +62,7 @@ function redisRules() {
   const isStale = () => base?.version !== current.version || base?.time !== current.time;
 
   const saved = savedDraft();
-  bench.show(saved?.text ?? "", { readOnly: !saved });
+  bench.show(saved?.text ?? "", { readOnly: !saved || about.readOnly });
   base = saved?.base;
 
   async function load(version, { unlessEdited = false } = {}) {

@@ -122,6 +122,26 @@ func TestReportsCountEveryDecisionAndFindTheTopKeys(t *testing.T) {
 	}
 }
 
+func TestReportsSampleTheKeysThatSharesAdmit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		inbox := newReportInbox()
+		lim := reportingLimiter(t, inbox, "api", lease.PerSecond(1_000_000), lease.WithStandingLease())
+		for i := range 2000 { // 1,000 new keys a second, so that the node takes a share
+			_, _ = lim.Allow(t.Context(), fmt.Sprint("once", i))
+			time.Sleep(time.Millisecond)
+		}
+		early := lim.Stats().Standing.Admitted
+		for range 30_000 {
+			_, _ = lim.Allow(t.Context(), "busy")
+			time.Sleep(time.Millisecond)
+		}
+		require.EqualValues(t, 30_000, lim.Stats().Standing.Admitted-early)
+		status, _ := inbox.latest()
+		assert.EqualValues(t, "busy", status.Limiters[0].Keys[0].Key)
+		assert.InDelta(t, 1000, status.Limiters[0].Keys[0].Admitted, 100)
+	})
+}
+
 func TestAThousandLimitersMakeOneReportASecond(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		inbox := newReportInbox()

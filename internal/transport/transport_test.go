@@ -395,14 +395,14 @@ func TestTheLastSyncsWaitForAsLongAsTheStoreAnswers(t *testing.T) {
 		r.set("a", answersIn(100*ms))
 		ctx, cancel := r.Drain()
 		defer cancel()
-		start, syncs := time.Now(), r.sendMany("a", 30*16*128)
+		start, syncs := time.Now(), r.sendMany("a", 120*3*128) // more than the queue holds
 		r.set("b", frozen)
 		r.assertTimedOut(r.send("b"), timeout)
 		for i, s := range syncs {
-			require.Equal(r, answer{"Finish", nil, time.Duration(1+i/(16*128)) * 100 * ms}, s.wait())
+			require.Equal(r, answer{"Finish", nil, time.Duration(1+i/(3*128)) * 100 * ms}, s.wait())
 		}
 		<-ctx.Done()
-		assert.Equal(r, 3*time.Second+2*timeout, time.Since(start))
+		assert.Equal(r, 12*time.Second+2*timeout, time.Since(start))
 	})
 }
 

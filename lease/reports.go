@@ -22,7 +22,7 @@ func (l *Limiter) startReports() (stop func(context.Context)) {
 	if l.tally == nil {
 		return func(context.Context) {}
 	}
-	l.cache.Tallied() // which starts the sampling of shares
+	l.cache.Tallied() // called only to start the sampling of the keys that shares admit
 	leave := reports.Join(l.store, reports.Source{Limiter: l.forReport, Tally: l.tally})
 	return func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, l.timeout)

@@ -42,11 +42,10 @@ func (c *Cache) NewPeek(key string) (*Peek, error) {
 func (p *Peek) Verdict() Verdict {
 	r, now := &p.Reply, p.cache.config.Now()
 	s := newSnapshot(r, p.sentAt, now, &p.cache.timing)
-	v := Verdict{Limit: r.Limit, Paused: r.Conditions.Pause > 0, Remaining: s.reachableAt(now) + s.credit()}
 	if m := p.cache.standing; m != nil {
 		s.level -= m.shares.lacks(p.Request.Key) // only this node knows of it
-		v.Remaining = s.reachableAt(now) + s.credit()
 	}
+	v := Verdict{Limit: r.Limit, Paused: r.Conditions.Pause > 0, Remaining: s.reachableAt(now) + s.credit()}
 	retryAt := Never
 	if r.Limit.Burst == 0 {
 		v.Remaining = 0

@@ -119,7 +119,8 @@ func (s *Store) SharesBuckets(other lease.Store) bool {
 	return reflect.ValueOf(s.client).Comparable() && s.client == o.client
 }
 
-// Sync runs the script for each sync's key.
+// Sync runs the script for each sync's key. A report for the console and a survey have no
+// key, and must each come alone.
 func (s *Store) Sync(ctx context.Context, syncs []*protocol.Exchange) {
 	if len(syncs) == 1 && syncs[0].Request.NodeReport != nil {
 		syncs[0].Err = s.writeReport(ctx, syncs[0].Request.NodeReport)

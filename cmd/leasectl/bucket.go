@@ -38,9 +38,7 @@ func (a *app) overrideCommand() *cobra.Command {
 			if cmd.Flags().Changed("burst") {
 				limit = limit.WithBurst(burst)
 			}
-			return a.apply(cmd.Context(), args, func(lim *lease.Limiter, ctx context.Context, key string) error {
-				return lim.Override(ctx, key, limit, ttl)
-			})
+			return a.apply(cmd.Context(), args, admin.Override(limit, ttl))
 		},
 	}
 	cmd.Flags().IntVar(&burst, "burst", 0, "the bucket's size (default: the count in LIMIT)")
@@ -65,13 +63,11 @@ func (a *app) pauseCommand() *cobra.Command {
 		Short: "Refuse all of a key's calls for a time, such as 30s or 1h",
 		Args:  takes(3, 3),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			d, err := admin.ParseDuration(args[2])
+			pause, err := admin.ParsePause(args[2])
 			if err != nil {
 				return err
 			}
-			return a.apply(cmd.Context(), args, func(lim *lease.Limiter, ctx context.Context, key string) error {
-				return lim.Pause(ctx, key, d)
-			})
+			return a.apply(cmd.Context(), args, pause)
 		},
 	})
 }
@@ -96,13 +92,11 @@ used when its own run out, and last until they are spent, until "leasectl reset"
 or until a calendar quota's next reset.`,
 		Args: takes(3, 3),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			n, err := admin.ParseTokens(args[2])
+			grant, err := admin.ParseGrant(args[2])
 			if err != nil {
 				return err
 			}
-			return a.apply(cmd.Context(), args, func(lim *lease.Limiter, ctx context.Context, key string) error {
-				return lim.Grant(ctx, key, n)
-			})
+			return a.apply(cmd.Context(), args, grant)
 		},
 	})
 }

@@ -90,7 +90,7 @@ func (a *app) tryRedis(ctx context.Context) error {
 		return errors.New("name the server with --redis URL or $" + redistarget.URLVariable + ", or try the console with --demo")
 	}
 	rdb, err := a.target.Connect(ctx)
-	if _, away := errors.AsType[redistarget.AwayError](err); away {
+	if redistarget.IsAway(err) {
 		a.complain(fmt.Errorf("%w; the console will keep trying", err))
 		return nil
 	} else if err != nil {

@@ -52,13 +52,8 @@ func (a *app) rulesDiffCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.withAdmin(cmd.Context(), func(fleet *admin.Admin) error {
-				diff, err := fleet.DiffRules(cmd.Context(), rules)
-				if err != nil {
-					return err
-				}
-				r := rulesChangeReport(diff)
-				return a.print(r, r.table)
+			return a.printRulesChange(cmd.Context(), func(fleet *admin.Admin) (admin.RulesChange, error) {
+				return fleet.DiffRules(cmd.Context(), rules)
 			})
 		},
 	}
@@ -80,8 +75,8 @@ that you overwrite nobody's change. "rules diff" and "rules show" give its numbe
 			if err != nil {
 				return err
 			}
-			err = a.writeRules(cmd.Context(), edit, force, func(repository *leaserules.Repository, edit leaserules.Edit) (leaserules.Version, error) {
-				return repository.Put(cmd.Context(), rules, edit)
+			err = a.printRulesChange(cmd.Context(), func(fleet *admin.Admin) (admin.RulesChange, error) {
+				return fleet.PutRules(cmd.Context(), rules, edit, force)
 			})
 			if stale, ok := errors.AsType[*leaserules.StaleError](err); ok {
 				if stale.Replaces == 0 {
@@ -111,8 +106,8 @@ func (a *app) rulesRollbackCommand() *cobra.Command {
 				return err
 			}
 			replaceAny := !cmd.Flags().Changed("replaces")
-			return a.writeRules(cmd.Context(), edit, replaceAny, func(repository *leaserules.Repository, edit leaserules.Edit) (leaserules.Version, error) {
-				return repository.Rollback(cmd.Context(), number, edit)
+			return a.printRulesChange(cmd.Context(), func(fleet *admin.Admin) (admin.RulesChange, error) {
+				return fleet.RollBackRules(cmd.Context(), number, edit, replaceAny)
 			})
 		},
 	}
@@ -125,14 +120,14 @@ func addEditFlags(cmd *cobra.Command, edit *leaserules.Edit) {
 	cmd.Flags().StringVar(&edit.Note, "note", "", "why, for the history")
 }
 
-// writeRules does a write, and prints what it changed.
-func (a *app) writeRules(ctx context.Context, edit leaserules.Edit, replaceAny bool, write admin.RulesWrite) error {
+// printRulesChange prints the change that a write has made, or that a diff has found.
+func (a *app) printRulesChange(ctx context.Context, do func(*admin.Admin) (admin.RulesChange, error)) error {
 	return a.withAdmin(ctx, func(fleet *admin.Admin) error {
-		written, err := fleet.WriteRules(ctx, edit, replaceAny, write)
+		change, err := do(fleet)
 		if err != nil {
 			return err
 		}
-		r := rulesChangeReport(written)
+		r := rulesChangeReport(change)
 		return a.print(r, r.table)
 	})
 }

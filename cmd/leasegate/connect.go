@@ -15,7 +15,7 @@ import (
 // turns out not to suit the client.
 func (a *app) connect(ctx context.Context, fail context.CancelCauseFunc) (redis.UniversalClient, error) {
 	rdb, err := a.target.Connect(ctx)
-	if !isAway(err) {
+	if !redistarget.IsAway(err) {
 		return rdb, err
 	}
 	a.logger.Warn("starting while Redis is away", "error", err)
@@ -39,7 +39,7 @@ func (a *app) confirm(ctx context.Context, inUse redis.UniversalClient) error {
 		case <-time.After(time.Second):
 		}
 		rdb, err := a.target.Connect(ctx)
-		if isAway(err) {
+		if redistarget.IsAway(err) {
 			continue
 		} else if err != nil {
 			return err
@@ -51,8 +51,6 @@ func (a *app) confirm(ctx context.Context, inUse redis.UniversalClient) error {
 		return nil
 	}
 }
-
-func isAway(err error) bool { return errors.As(err, new(redistarget.AwayError)) }
 
 func isCluster(rdb redis.UniversalClient) bool {
 	_, ok := rdb.(*redis.ClusterClient)

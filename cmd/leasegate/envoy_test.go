@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/tokenlease/tokenlease/internal/harness"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease"
 )
@@ -150,7 +151,7 @@ func TestStalledGRPCCallsAreBoundedOverAllConnections(t *testing.T) {
 			require.NoError(t, err)
 		}
 	}
-	eventually(t, "a call to be turned away", func() bool { return answer() == codes.ResourceExhausted })
+	harness.Eventually(t, "a call is turned away", func() bool { return answer() == codes.ResourceExhausted })
 	hangUp()
-	eventually(t, "calls to be served again", func() bool { return answer() == codes.OK })
+	harness.Eventually(t, "calls are served again", func() bool { return answer() == codes.OK })
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tokenlease/tokenlease/internal/harness"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 	"github.com/tokenlease/tokenlease/lease/leaserules"
 	"github.com/tokenlease/tokenlease/redisstore"
@@ -143,7 +144,7 @@ func TestRulesInRedisChangeUnderLoad(t *testing.T) {
 		_, err = repository.Put(t.Context(), rules, leaserules.Edit{Replaces: version - 1})
 		require.NoError(t, err)
 		for _, n := range nodes {
-			eventually(t, "the new rules", func() bool { return n.get(t, "/readyz").body == fmt.Sprintf("ready\nrules version: %d\n", version) })
+			harness.Eventually(t, "the new rules are in force", func() bool { return n.get(t, "/readyz").body == fmt.Sprintf("ready\nrules version: %d\n", version) })
 		}
 	}
 	apply(1)
@@ -168,7 +169,7 @@ func TestRulesInRedisChangeUnderLoad(t *testing.T) {
 	assert.Equal(t, []int32{60, 0}, []int32{admitted.Load(), failed.Load()})
 
 	require.NoError(t, s.Client(t).Del(t.Context(), "tl::rules").Err())
-	eventually(t, "word of the loss", func() bool { return strings.Contains(nodes[0].get(t, "/readyz").body, "keeping the last good rules") })
+	harness.Eventually(t, "the loss is known", func() bool { return strings.Contains(nodes[0].get(t, "/readyz").body, "keeping the last good rules") })
 	assert.Equal(t, http.StatusTooManyRequests, nodes[0].check(t, "/check", "192.0.2.1").status)
 	assert.Contains(t, nodes[0].get(t, "/metrics").body, "tokenlease_rules_problem 1")
 }
@@ -180,7 +181,7 @@ func TestSIGTERMGivesLeasedTokensBack(t *testing.T) {
 	s := redistest.Real(t)
 	n := startGate(t, "--redis", "redis://"+s.Addr(), "--rules", rulesFile(t, "rules: [{name: a, limit: 1000000}]"))
 	store, calls := redisstore.New(s.Client(t)), 0
-	eventually(t, "a lease", func() bool {
+	harness.Eventually(t, "the node holds a lease", func() bool {
 		for range 50 {
 			require.Equal(t, http.StatusOK, n.check(t, "/check", "192.0.2.1").status)
 			calls++
@@ -208,7 +209,7 @@ func TestStartingWhileRedisIsAway(t *testing.T) {
 	assert.NotContains(t, r.body, s.Addr())
 
 	s.Restart(t)
-	eventually(t, "a decision by Redis", func() bool { return n.decide(t, closed).status == http.StatusTooManyRequests })
+	harness.Eventually(t, "Redis decides", func() bool { return n.decide(t, closed).status == http.StatusTooManyRequests })
 	assert.NotRegexp(t, "hunter2|alice", n.log())
 }
 
@@ -218,7 +219,7 @@ func TestAClusterThatWasAwayAtTheStartIsNotMistakenForOneServer(t *testing.T) {
 	s.Kill()
 	n := startGate(t, "--redis", "redis://"+s.Addr(), "--rules", rulesFile(t, "rules: []"))
 	s.Restart(t)
-	eventually(t, "the exit", func() bool { return strings.Contains(n.log(), "leasegate: the server is a node of a Cluster") })
+	harness.Eventually(t, "leasegate exits", func() bool { return strings.Contains(n.log(), "leasegate: the server is a node of a Cluster") })
 	assert.Equal(t, 1, n.stop())
 }
 

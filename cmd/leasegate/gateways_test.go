@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tokenlease/tokenlease/internal/harness"
 	"github.com/tokenlease/tokenlease/internal/redistest"
 )
 
@@ -75,7 +76,7 @@ func (g gateway) start(t testing.TB, gates [2]string, app string, edits ...strin
 	cmd := exec.Command(g.program, g.args...)
 	cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir}
 	startProcess(t, cmd)
-	eventually(t, g.program+" to serve", func() bool {
+	harness.Eventually(t, g.program+" serves", func() bool {
 		response, err := http.Get("http://" + address + "/started")
 		return err == nil && response.Body.Close() == nil && response.StatusCode != http.StatusNotFound
 	})

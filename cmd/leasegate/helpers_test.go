@@ -10,10 +10,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
+
+	"github.com/tokenlease/tokenlease/internal/harness"
 )
 
 // roleVariable makes the test binary a server, so that tests meet real processes and signals.
@@ -28,14 +29,6 @@ func TestMain(m *testing.M) {
 		serveNothing()
 	default:
 		m.Run()
-	}
-}
-
-// eventually waits long, because that only ever delays a failing test.
-func eventually(t testing.TB, what string, condition func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !condition(); time.Sleep(10 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "still waiting for %s", what)
 	}
 }
 
@@ -95,7 +88,7 @@ func startRole(t testing.TB, role string, args ...string) *node {
 	cmd := exec.Command(self, append([]string{"--listen", "127.0.0.1:0", "--grpc-listen", "127.0.0.1:0", "--store-timeout", "20s"}, args...)...)
 	cmd.Env = []string{roleVariable + "=" + role, "GORACE=atexit_sleep_ms=0"}
 	p := startProcess(t, cmd)
-	eventually(t, "leasegate to listen", func() bool { return listening.MatchString(p.log()) })
+	harness.Eventually(t, "leasegate listens", func() bool { return listening.MatchString(p.log()) })
 	addresses := listening.FindStringSubmatch(p.log())
 	return &node{process: p, grpc: addresses[1], http: addresses[2]}
 }

@@ -58,8 +58,8 @@ type StandingReply struct {
 	Disagrees bool
 }
 
-// RosterKey is the key under which a limiter's roster is kept. Its name is empty, as no
-// limiter's is, so that no bucket can meet it.
+// RosterKey is the key under which a limiter's roster is kept. It goes with an empty
+// limiter name, which no bucket has, so the two cannot clash.
 func RosterKey(limiter string) string { return "roster:" + limiter }
 
 // RosterID tells a roster from an earlier one of the same limiter, which the store has lost or let expire.

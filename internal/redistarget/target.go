@@ -62,10 +62,21 @@ func (t *Target) Named() bool { return t.rawURL() != "" }
 
 func (t *Target) rawURL() string { return cmp.Or(t.url, t.getenv(URLVariable)) }
 
-// An AwayError says that Redis did not answer, and may do so later.
-type AwayError struct{ error }
+// Host returns the host and port that the URL names, which hold no secret. It is empty if the URL is bad.
+func (t *Target) Host() string {
+	u, err := parseURL(t.rawURL())
+	if err != nil {
+		return ""
+	}
+	return u.Host
+}
 
-func (e AwayError) Unwrap() error { return e.error }
+// IsAway reports whether an error of Connect says that Redis did not answer, and may do so later.
+func IsAway(err error) bool { return errors.As(err, new(awayError)) }
+
+type awayError struct{ error }
+
+func (e awayError) Unwrap() error { return e.error }
 
 // Open returns a client without calling Redis. Unlike Connect, it cannot find out
 // that a URL with one address names a node of a Cluster.
@@ -103,7 +114,7 @@ func (t *Target) Connect(ctx context.Context) (redis.UniversalClient, error) {
 	if err := rdb.Ping(ctx).Err(); err != nil && !redis.IsPermissionError(err) {
 		_ = rdb.Close()
 		if !redis.IsAuthError(err) {
-			err = AwayError{err}
+			err = awayError{err}
 		}
 		return nil, fmt.Errorf("connecting to %s: %w", u.Host, err)
 	}

@@ -34,7 +34,7 @@ type Store struct {
 	Prefix string
 }
 
-// No limiter has an empty name, so no bucket has these keys.
+// These keys look like those of a limiter with an empty name. None has one, so they clash with no bucket.
 func (s Store) listKey() string            { return s.Prefix + ":nodes" }
 func (s Store) nodeKey(node string) string { return s.Prefix + ":node:" + node }
 

@@ -43,7 +43,7 @@ type Config struct {
 type Result struct {
 	oracle.Score
 	// Calls counts the syncs and heartbeats sent, up to the end of the traffic.
-	Calls, Heartbeats int64
+	Calls int64
 	// StartUpCalls and StartUpRequests are the parts of Calls and Requests that came within StartUp.
 	StartUpCalls, StartUpRequests int64
 	// CrashLoss is the largest bound that one node had for one key.
@@ -53,7 +53,7 @@ type Result struct {
 // Merge returns the result of two runs on different keys, taken together.
 func (r Result) Merge(o Result) Result {
 	return Result{
-		Score: r.Add(o.Score), Calls: r.Calls + o.Calls, Heartbeats: r.Heartbeats + o.Heartbeats, CrashLoss: max(r.CrashLoss, o.CrashLoss),
+		Score: r.Add(o.Score), Calls: r.Calls + o.Calls, CrashLoss: max(r.CrashLoss, o.CrashLoss),
 		StartUpCalls: r.StartUpCalls + o.StartUpCalls, StartUpRequests: r.StartUpRequests + o.StartUpRequests,
 	}
 }

@@ -106,9 +106,8 @@ func (n *node) send(s *localcache.Sync) {
 	if n.clock.now < StartUp {
 		n.result.StartUpCalls++
 	}
-	if n.result.Calls++; s.Request.Heartbeat != nil {
-		n.result.Heartbeats++
-	} else if n.OnSync != nil && !s.Request.Survey {
+	n.result.Calls++
+	if n.OnSync != nil && s.Request.Heartbeat == nil && !s.Request.Survey {
 		n.OnSync(s.Request.Key)
 	}
 	n.transmit(n.Faults.LoseRequests, func() {

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/tokenlease/tokenlease/internal/oracle"
 	"github.com/tokenlease/tokenlease/internal/traffic"
 	"github.com/tokenlease/tokenlease/lease"
@@ -26,13 +24,13 @@ func slowRows() []Row {
 		slow(4, lease.PerMinute(100)).firstBurst(100, 50*ms),
 		slow(1, lease.PerMinute(100)).firstBurst(100, 2*ms),
 		slow(16, lease.PerHour(256)).firstBurst(256, 500*us),
-		slow(2, quota(50)).firstBurst(50, 5*ms),
+		slow(2, lease.Quota(50)).firstBurst(50, 5*ms),
 		slow(8, lease.PerMinute(1000)).firstBurst(880, 100*us),
 		slow(8, lease.PerMinute(1000)).firstBurst(880, 5*ms),
 		slow(50, lease.PerHour(5000)).firstBurst(4490, 200*us),
-		slow(5, perDay(300)).firstBurst(269, 20*ms),
-		slow(12, perDay(50_000)).firstBurst(44_990, 50*us),
-		slow(8, quota(1_000_000)).firstBurst(900_000, 10*us),
+		slow(5, lease.PerDay(300)).firstBurst(269, 20*ms),
+		slow(12, lease.PerDay(50_000)).firstBurst(44_990, 50*us),
+		slow(8, lease.Quota(1_000_000)).firstBurst(900_000, 10*us),
 
 		slow(2, lease.PerMinute(10)).insidePromise(time.Hour),
 		slow(4, lease.PerMinute(100)).insidePromise(5 * time.Minute),
@@ -41,9 +39,9 @@ func slowRows() []Row {
 		slow(50, lease.PerMinute(60_000)).insidePromise(10 * time.Second),
 		slow(1, lease.PerHour(1000)).insidePromise(time.Minute),
 		slow(6, lease.PerHour(100_000)).insidePromise(time.Minute),
-		slow(20, perDay(1000)).insidePromise(2 * day),
-		slow(10, perDay(1_000_000)).insidePromise(time.Minute),
-		slow(3, quota(10_000)).insidePromise(30 * time.Second),
+		slow(20, lease.PerDay(1000)).insidePromise(2 * day),
+		slow(10, lease.PerDay(1_000_000)).insidePromise(time.Minute),
+		slow(3, lease.Quota(10_000)).insidePromise(30 * time.Second),
 
 		slow(3, lease.PerMinute(10)).overLimit(3, time.Hour),
 		slow(4, lease.PerMinute(100)).overLimit(2, 10*time.Minute),
@@ -51,23 +49,17 @@ func slowRows() []Row {
 		slow(8, lease.PerMinute(6000)).overLimit(3, 2*time.Minute),
 		slow(50, lease.PerHour(1000)).overLimit(2, 2*time.Hour),
 		slow(8, lease.PerHour(5000)).overLimit(200, time.Minute),
-		slow(5, perDay(500)).overLimit(2, 3*day),
-		slow(12, perDay(1_000_000)).overLimit(5000, 30*time.Second),
+		slow(5, lease.PerDay(500)).overLimit(2, 3*day),
+		slow(12, lease.PerDay(1_000_000)).overLimit(5000, 30*time.Second),
 
-		slow(3, quota(10)).twiceOver(ms),
-		slow(4, quota(100)).twiceOver(2 * ms),
-		slow(1, quota(1000)).twiceOver(100 * us),
-		slow(3, quota(1000)).twiceOver(20 * ms),
-		slow(50, quota(10_000)).twiceOver(200 * us),
-		slow(8, quota(1_000_000)).twiceOver(10 * us),
+		slow(3, lease.Quota(10)).twiceOver(ms),
+		slow(4, lease.Quota(100)).twiceOver(2 * ms),
+		slow(1, lease.Quota(1000)).twiceOver(100 * us),
+		slow(3, lease.Quota(1000)).twiceOver(20 * ms),
+		slow(50, lease.Quota(10_000)).twiceOver(200 * us),
+		slow(8, lease.Quota(1_000_000)).twiceOver(10 * us),
 	}
 }
-
-func perDay(n int) lease.Limit {
-	return lease.Limit{Rate: rate.Limit(float64(n) / day.Seconds()), Burst: n}
-}
-
-func quota(n int) lease.Limit { return lease.Limit{Burst: n} }
 
 func slow(nodes int, limit lease.Limit) Row {
 	// The spare calls let each node take, renew and return one lease that saves nothing.

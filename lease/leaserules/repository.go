@@ -84,7 +84,7 @@ type Repository struct {
 // NewRepository returns the repository of the fleet whose Redis keys start with prefix,
 // which as a rule is redisstore.DefaultPrefix. It does not call Redis.
 func NewRepository(client redis.UniversalClient, prefix string) *Repository {
-	// No limiter has an empty name, so no bucket has this key.
+	// The key looks like one of a limiter with an empty name. None has one, so it clashes with no bucket.
 	return &Repository{client: client, key: prefix + ":rules"}
 }
 

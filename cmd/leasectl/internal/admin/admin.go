@@ -54,9 +54,6 @@ type Entry struct {
 	lease.Bucket
 }
 
-// A Change is done to one key. It has the shape of a Limiter's method, such as (*lease.Limiter).Reset.
-type Change func(lim *lease.Limiter, ctx context.Context, key string) error
-
 // Inspect reads one bucket.
 func (a *Admin) Inspect(ctx context.Context, id ID) (Entry, error) {
 	return a.Change(ctx, id, func(*lease.Limiter, context.Context, string) error { return nil }, "")

@@ -16,9 +16,6 @@ type RulesChange struct {
 	Changes  []leaserules.Change `json:"changes"`
 }
 
-// A RulesWrite is a call of a repository's Put or Rollback.
-type RulesWrite func(*leaserules.Repository, leaserules.Edit) (leaserules.Version, error)
-
 // currentRules returns 0 and nil if Redis has none. Rules that this release cannot read
 // count as none too, with a warning, so that they can still be replaced.
 func (a *Admin) currentRules(ctx context.Context) (int, *leaserules.Rules, error) {
@@ -41,8 +38,24 @@ func (a *Admin) DiffRules(ctx context.Context, rules *leaserules.Rules) (RulesCh
 	return RulesChange{Replaces: number, Changes: leaserules.Diff(current, rules)}, err
 }
 
-// WriteRules does a write in the author's name. With replaceAny it replaces whatever version is in force.
-func (a *Admin) WriteRules(ctx context.Context, edit leaserules.Edit, replaceAny bool, write RulesWrite) (RulesChange, error) {
+// PutRules makes rules the newest version, in the author's name. With replaceAny it replaces whatever version is in force.
+func (a *Admin) PutRules(ctx context.Context, rules *leaserules.Rules, edit leaserules.Edit, replaceAny bool) (RulesChange, error) {
+	return a.writeRules(ctx, edit, replaceAny, func(edit leaserules.Edit) (leaserules.Version, error) {
+		return a.Rules.Put(ctx, rules, edit)
+	})
+}
+
+// RollBackRules is PutRules with the text of an earlier version.
+func (a *Admin) RollBackRules(ctx context.Context, number int, edit leaserules.Edit, replaceAny bool) (RulesChange, error) {
+	return a.writeRules(ctx, edit, replaceAny, func(edit leaserules.Edit) (leaserules.Version, error) {
+		return a.Rules.Rollback(ctx, number, edit)
+	})
+}
+
+// writeRules completes the edit, passes it to write, and adds what that changed to the log of changes.
+func (a *Admin) writeRules(
+	ctx context.Context, edit leaserules.Edit, replaceAny bool, write func(leaserules.Edit) (leaserules.Version, error),
+) (RulesChange, error) {
 	number, before, err := a.currentRules(ctx)
 	if err != nil {
 		return RulesChange{}, err
@@ -50,7 +63,7 @@ func (a *Admin) WriteRules(ctx context.Context, edit leaserules.Edit, replaceAny
 	if edit.Author = a.Author.User; replaceAny {
 		edit.Replaces = number
 	}
-	written, err := write(a.Rules, edit)
+	written, err := write(edit)
 	if err != nil {
 		return RulesChange{}, err
 	}

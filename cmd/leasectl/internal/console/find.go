@@ -40,7 +40,8 @@ type search struct {
 }
 
 // guesses returns the keys that the text may stand for, in the order in which to try them. Hashes
-// come first, so a credential in use is found, and stays here, even if nobody said that it is one.
+// come first, so that a credential in use is found without being sent to Redis as a key, even if
+// the user did not mark it as one.
 func (s search) guesses() ([]string, error) {
 	text := strings.TrimSpace(s.Text)
 	if text == "" {

@@ -90,15 +90,11 @@ func (in keyChange) change() (admin.Change, error) {
 		if err == nil && strings.TrimSpace(in.For) != "" {
 			ttl, err = admin.ParseDuration(in.For)
 		}
-		return func(lim *lease.Limiter, ctx context.Context, key string) error {
-			return lim.Override(ctx, key, limit, ttl)
-		}, err
+		return admin.Override(limit, ttl), err
 	case lease.OpPause:
-		d, err := admin.ParseDuration(in.For)
-		return func(lim *lease.Limiter, ctx context.Context, key string) error { return lim.Pause(ctx, key, d) }, err
+		return admin.ParsePause(in.For)
 	case lease.OpGrant:
-		n, err := admin.ParseTokens(in.Tokens)
-		return func(lim *lease.Limiter, ctx context.Context, key string) error { return lim.Grant(ctx, key, n) }, err
+		return admin.ParseGrant(in.Tokens)
 	case lease.OpReset:
 		return (*lease.Limiter).Reset, nil
 	case lease.OpClear:

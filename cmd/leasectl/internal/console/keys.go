@@ -11,7 +11,7 @@ import (
 	"github.com/tokenlease/tokenlease/lease"
 )
 
-// topKeys is the length of each list of keys.
+// topKeys is the length of each list of keys, and of the other short lists on a page.
 const topKeys = 10
 
 // keyName is a bucket's ID as the page spells it.

@@ -74,16 +74,16 @@ type limiterRow struct {
 
 func (v *view) row(name string) limiterRow {
 	l := v.limiter(name)
+	total := l.points.total()
 	row := limiterRow{
 		Name: display.Quote(name), chart: newChart(&l.points, v.traffic.end()), Limits: l.limits(), Nodes: len(l.nodes), Keys: l.keys,
-		Rule: l.rule != nil, Shadow: l.shadow(), Unreported: l.unreported(), Degraded: math.Round(l.points.total().Degraded),
+		Rule: l.rule != nil, Shadow: l.shadow(), Unreported: l.unreported(), Degraded: math.Round(total.Degraded),
 	}
 	for _, n := range l.nodes {
 		if row.Standing = row.Standing || n.Standing; n.Outage {
 			row.Outage++
 		}
 	}
-	total := l.points.total()
 	refused := total.Refused + total.Failed
 	if row.Shadow {
 		refused = 0

@@ -168,8 +168,5 @@ func (f *fleet) applyRules(ctx context.Context, in rulesEdit) (admin.RulesChange
 	if err != nil {
 		return admin.RulesChange{}, badInput(err)
 	}
-	put := func(repository *leaserules.Repository, edit leaserules.Edit) (leaserules.Version, error) {
-		return repository.Put(ctx, rules, edit)
-	}
-	return f.WriteRules(ctx, leaserules.Edit{Replaces: in.Replaces, Note: in.Note}, false, put)
+	return f.PutRules(ctx, rules, leaserules.Edit{Replaces: in.Replaces, Note: in.Note}, false)
 }

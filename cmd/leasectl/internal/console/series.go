@@ -49,8 +49,6 @@ func (s *series) pointsUntil(end int64) (p points) {
 	return p
 }
 
-func (p *points) now() reports.Counts { return p[len(p)-1] }
-
 // total is the counts of the whole time.
 func (p *points) total() (total reports.Counts) {
 	for _, point := range p {

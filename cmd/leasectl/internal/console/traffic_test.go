@@ -19,7 +19,7 @@ func TestASeriesSpreadsCountsOverTheirTimeAndForgetsOldOnes(t *testing.T) {
 	start := time.Unix(1_800_000_000, 0)
 	s.add(reports.Counts{Admitted: 100}, 10, start.Add(-2500*time.Millisecond))
 	p := s.pointsUntil(start.Unix())
-	assert.InDelta(t, 5, p.now().Admitted, 1e-6)
+	assert.InDelta(t, 5, p[len(p)-1].Admitted, 1e-6)
 	assert.InDelta(t, 10, p[len(p)-2].Admitted, 1e-6)
 	assert.InDelta(t, 100, p.total().Admitted, 1e-6)
 

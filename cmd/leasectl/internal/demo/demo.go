@@ -72,15 +72,10 @@ func (f *Fleet) seed(ctx context.Context, prefix string) error {
 	}
 	fleet := admin.New(f.client, prefix, admin.Author{User: "demo", Via: "command"})
 	fleet.Timeout, fleet.Audit = storeTimeout, quiet
-	put := func(repository *leaserules.Repository, edit leaserules.Edit) (leaserules.Version, error) {
-		return repository.Put(ctx, rules, edit)
-	}
-	if _, err := fleet.WriteRules(ctx, leaserules.Edit{Note: "the demo's rules"}, false, put); err != nil {
+	if _, err := fleet.PutRules(ctx, rules, leaserules.Edit{Note: "the demo's rules"}, false); err != nil {
 		return err
 	}
-	raise := func(lim *lease.Limiter, ctx context.Context, key string) error {
-		return lim.Override(ctx, key, lease.PerSecond(1000), 24*time.Hour)
-	}
+	raise := admin.Override(lease.PerSecond(1000), 24*time.Hour)
 	_, err = fleet.Change(ctx, admin.ID{Limiter: "api", Key: "tenant-2"}, raise, "a made-up launch day")
 	return err
 }

@@ -13,7 +13,7 @@ import (
 
 func TestRemainingIsWithinTheSlackAndExactNearTheEnd(t *testing.T) {
 	const nearTheEnd, gap = 30, 2 * ms
-	eachFleet(t, []lease.Limit{quotaOf(1000), daily(1500)}, []int{1, 3, 8}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
+	eachFleet(t, []lease.Limit{lease.Quota(1000), lease.PerDay(1500)}, []int{1, 3, 8}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
 		left := limit.Burst
 		for i := 0; left > 0; i++ {
 			require.Less(w, i, 2*limit.Burst, "%d tokens are never admitted", left)
@@ -35,7 +35,7 @@ func TestRemainingIsWithinTheSlackAndExactNearTheEnd(t *testing.T) {
 }
 
 func TestNeverIsNotSaidWhileAnotherNodeHoldsTokens(t *testing.T) {
-	eachInWorld(t, []lease.Limit{quotaOf(100), quotaOf(1000), quotaOf(5000)}, func(w *world, limit lease.Limit) {
+	eachInWorld(t, []lease.Limit{lease.Quota(100), lease.Quota(1000), lease.Quota(5000)}, func(w *world, limit lease.Limit) {
 		a, b := w.node(limit), w.node(limit)
 		admitted := w.take(a, key, 56)
 		for d := w.allow(b, key); d.RetryAfter != lease.Never; d = w.allow(b, key) {
@@ -52,7 +52,7 @@ func TestNeverIsNotSaidWhileAnotherNodeHoldsTokens(t *testing.T) {
 
 func TestALoneClientThatSleepsRetryAfterIsAdmittedAndGetsTheWholeRate(t *testing.T) {
 	const sleeps = 200
-	limits := []lease.Limit{lease.PerSecond(10), lease.PerSecond(100), lease.PerSecond(3).WithBurst(1), lease.PerMinute(300), daily(10)}
+	limits := []lease.Limit{lease.PerSecond(10), lease.PerSecond(100), lease.PerSecond(3).WithBurst(1), lease.PerMinute(300), lease.PerDay(10)}
 	eachFleet(t, limits, []int{1, 3}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
 		admitted, refusedAgain := 0, 0
 		for i := range sleeps {
@@ -77,7 +77,7 @@ func TestALoneClientThatSleepsRetryAfterIsAdmittedAndGetsTheWholeRate(t *testing
 
 func TestRetryAfterCountsTheTokensThatAnotherNodesWaiterIsDue(t *testing.T) {
 	const wanted = 20
-	eachInWorld(t, []lease.Limit{lease.PerHour(100), lease.PerMinute(30), daily(5000)}, func(w *world, limit lease.Limit) {
+	eachInWorld(t, []lease.Limit{lease.PerHour(100), lease.PerMinute(30), lease.PerDay(5000)}, func(w *world, limit lease.Limit) {
 		a, b := w.node(limit), w.node(limit)
 		w.mustTake(a, limit.Burst)
 		together(func() { assert.NoError(w, a.WaitN(w.Context(), key, wanted)) }, func() {
@@ -99,8 +99,8 @@ func TestAllowAllAdvisesTheLongestWaitInEitherOrder(t *testing.T) {
 	for _, slowFirst := range []bool{false, true} {
 		eachInWorld(t, []pair{
 			{lease.PerSecond(1), lease.PerHour(1), time.Hour},
-			{lease.PerMinute(1), daily(1), 24 * time.Hour},
-			{lease.PerSecond(1), quotaOf(1), lease.Never},
+			{lease.PerMinute(1), lease.PerDay(1), 24 * time.Hour},
+			{lease.PerSecond(1), lease.Quota(1), lease.Never},
 		}, func(w *world, c pair) {
 			checks := []lease.Check{{Limiter: w.named("quick", c.quick), Key: key}, {Limiter: w.named("slow", c.slow), Key: key}}
 			if slowFirst {
@@ -117,7 +117,7 @@ func TestAllowAllAdvisesTheLongestWaitInEitherOrder(t *testing.T) {
 }
 
 func TestARefundOnAnotherNodeIsNotHiddenByARefusal(t *testing.T) {
-	eachInWorld(t, []lease.Limit{lease.PerHour(2), lease.PerMinute(5), daily(100), quotaOf(2)}, func(w *world, limit lease.Limit) {
+	eachInWorld(t, []lease.Limit{lease.PerHour(2), lease.PerMinute(5), lease.PerDay(100), lease.Quota(2)}, func(w *world, limit lease.Limit) {
 		a, b := w.node(limit), w.node(limit)
 		w.mustTake(a, limit.Burst)
 		require.False(w, w.allow(a, key).Allowed)
@@ -154,7 +154,7 @@ func TestTheRefusalOfAWholeBurstAgreesWithItsAdvice(t *testing.T) {
 func TestAWaitThatAQuotaCannotMeetFailsAtOnceAndBlocksNobody(t *testing.T) {
 	type call struct{ quota, left, wanted int }
 	eachInWorld(t, []call{{100, 50, 60}, {100, 0, 1}, {10_000, 5000, 5001}}, func(w *world, c call) {
-		a, b := w.node(quotaOf(c.quota)), w.node(quotaOf(c.quota))
+		a, b := w.node(lease.Quota(c.quota)), w.node(lease.Quota(c.quota))
 		w.mustTake(a, c.quota-c.left)
 		// A deadline would give the wait another reason to fail.
 		ctx, cancel := context.WithCancel(w.Context())

@@ -51,7 +51,7 @@ func withStalls(t *testing.T, limit lease.Limit, d time.Duration, test func(w *w
 }
 
 func TestAStallLosesNoToken(t *testing.T) {
-	for _, limit := range []lease.Limit{quotaOf(10_000), daily(50_000)} {
+	for _, limit := range []lease.Limit{lease.Quota(10_000), lease.PerDay(50_000)} {
 		for _, d := range []time.Duration{1200 * ms, 10 * time.Second} {
 			t.Run(limit.String()+" for "+d.String(), func(t *testing.T) {
 				withStalls(t, limit, d, func(w *world, l *lease.Limiter, stall func(func())) {
@@ -68,7 +68,7 @@ func TestAStallLosesNoToken(t *testing.T) {
 }
 
 func TestAChargeOrARefundDuringAStallCountsOnce(t *testing.T) {
-	limit := quotaOf(1000)
+	limit := lease.Quota(1000)
 	for name, c := range map[string]struct {
 		settle func(*lease.Limiter, context.Context, string, int) error
 		left   int
@@ -85,7 +85,7 @@ func TestAChargeOrARefundDuringAStallCountsOnce(t *testing.T) {
 
 func TestChargesAndRefundsCountOnceThoughRepliesAreLost(t *testing.T) {
 	const rounds, charged, refunded = 60, 70, 20
-	limit := quotaOf(10_000)
+	limit := lease.Quota(10_000)
 	withLostReplies(t, limit, func(w *world, l *lease.Limiter, loseNext func()) {
 		for i := range rounds {
 			if i%10 == 0 {
@@ -103,7 +103,7 @@ func TestChargesAndRefundsCountOnceThoughRepliesAreLost(t *testing.T) {
 }
 
 func TestALostReplyDoesNotCostAQuotaItsOnlyToken(t *testing.T) {
-	withLostReplies(t, quotaOf(1), func(w *world, l *lease.Limiter, loseNext func()) {
+	withLostReplies(t, lease.Quota(1), func(w *world, l *lease.Limiter, loseNext func()) {
 		for i := range 100 {
 			if i%10 == 0 {
 				loseNext()
@@ -128,7 +128,7 @@ func TestCallersWhoLeaveWhileTheirSyncIsInFlightSpendNothing(t *testing.T) {
 	}
 	for name, call := range calls {
 		t.Run(name, func(t *testing.T) {
-			eachFleet(t, []lease.Limit{quotaOf(50), quotaOf(100), daily(100)}, []int{1, 4}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
+			eachFleet(t, []lease.Limit{lease.Quota(50), lease.Quota(100), lease.PerDay(100)}, []int{1, 4}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
 				for i := range 50 {
 					ctx, cancel := context.WithCancel(w.Context())
 					time.AfterFunc(roundTrip/4, cancel)
@@ -179,7 +179,7 @@ func TestARefundComesBackWholeWhileANodeHoldsALease(t *testing.T) {
 	}
 	// The larger refunds fill the bucket to the brim, where a lease's cap is in their way.
 	refunds := []refund{{100, true}, {100, false}, {120, true}, {120, false}}
-	for _, limit := range []lease.Limit{quotaOf(1000), quotaOf(10_000), daily(5000)} {
+	for _, limit := range []lease.Limit{lease.Quota(1000), lease.Quota(10_000), lease.PerDay(5000)} {
 		t.Run(limit.String(), func(t *testing.T) {
 			eachInWorld(t, refunds, func(w *world, c refund) {
 				refunder, holder := w.node(limit), w.node(limit)
@@ -196,9 +196,42 @@ func TestARefundComesBackWholeWhileANodeHoldsALease(t *testing.T) {
 	}
 }
 
+// In each story the holder has admitted tokens that the store has yet to hear of, and another
+// node refunds them. So the store takes the bucket for full, while it is not.
+func TestARefundThatOvertakesTheReportOfItsTokensIsKept(t *testing.T) {
+	const admitted = 20
+	stories := map[string]func(w *world, holder, other, third *lease.Limiter){
+		"the holder then refunds what the other took": func(w *world, holder, other, _ *lease.Limiter) {
+			require.NoError(w, other.Refund(w.Context(), key, admitted))
+			w.mustTake(other, 30)
+			require.NoError(w, holder.Refund(w.Context(), key, 30))
+		},
+		"a departed caller's tokens come back after it": func(w *world, _, other, third *lease.Limiter) {
+			const delay = 10 * time.Millisecond
+			w.setDelay(delay)
+			ctx, cancel := context.WithTimeout(w.Context(), delay/4)
+			defer cancel()
+			_, err := third.AllowN(ctx, key, 5)
+			require.ErrorIs(w, err, context.DeadlineExceeded)
+			require.NoError(w, other.Refund(w.Context(), key, admitted))
+		},
+	}
+	for name, story := range stories {
+		t.Run(name, func(t *testing.T) {
+			eachInWorld(t, []lease.Limit{lease.Quota(10_000), lease.PerDay(5000)}, func(w *world, limit lease.Limit) {
+				holder, other := w.node(limit), w.node(limit)
+				require.Equal(w, admitted, w.take(holder, key, admitted))
+				require.Equal(w, 1, holder.Stats().Leases)
+				story(w, holder, other, w.node(limit))
+				w.aboutRight(limit, limit.Burst, w.takeRest(limit))
+			})
+		})
+	}
+}
+
 func TestWarmUpDelaysTokensAndDestroysNone(t *testing.T) {
 	const warmUp = 10 * time.Second
-	eachInWorld(t, []lease.Limit{quotaOf(900), quotaOf(90), daily(900)}, func(w *world, limit lease.Limit) {
+	eachInWorld(t, []lease.Limit{lease.Quota(900), lease.Quota(90), lease.PerDay(900)}, func(w *world, limit lease.Limit) {
 		l := w.node(limit, lease.WithWarmUp(warmUp))
 		admitted := w.take(l, key, 1) + w.takeAll(l)
 		between(w, limit.Burst/3, admitted, limit.Burst/3+limit.Burst/100+1)
@@ -211,7 +244,7 @@ func TestWarmUpDelaysTokensAndDestroysNone(t *testing.T) {
 }
 
 func TestCloseReturnsOnlyAfterTheLastGiveBack(t *testing.T) {
-	limit := quotaOf(10_000)
+	limit := lease.Quota(10_000)
 	for round := range 100 {
 		inWorld(t, func(w *world) {
 			l := w.node(limit)

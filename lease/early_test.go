@@ -12,7 +12,7 @@ import (
 )
 
 func TestAFreshKeyAdmitsAllOfASmallBurst(t *testing.T) {
-	limits := []lease.Limit{lease.PerMinute(100), lease.PerSecond(50), lease.PerHour(256), daily(200), quotaOf(256)}
+	limits := []lease.Limit{lease.PerMinute(100), lease.PerSecond(50), lease.PerHour(256), lease.PerDay(200), lease.Quota(256)}
 	eachFleet(t, limits, []int{1, 4, 16}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
 		require.Equal(w, limit.Burst, w.inTurn(nodes, limit.Burst, 2*ms))
 		assert.LessOrEqual(w, w.inTurn(nodes, 50, 2*ms), refillIn(limit, w.elapsed()))
@@ -20,7 +20,7 @@ func TestAFreshKeyAdmitsAllOfASmallBurst(t *testing.T) {
 }
 
 func TestAFreshKeyAdmitsALargeBurstLessTheSlack(t *testing.T) {
-	limits := []lease.Limit{lease.PerMinute(600), daily(1000), quotaOf(500)}
+	limits := []lease.Limit{lease.PerMinute(600), lease.PerDay(1000), lease.Quota(500)}
 	eachFleet(t, limits, []int{1, 4, 16}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
 		promised := limit.Burst - slackOf(limit)
 		require.Equal(w, promised, w.inTurn(nodes, promised, ms))
@@ -30,22 +30,22 @@ func TestAFreshKeyAdmitsALargeBurstLessTheSlack(t *testing.T) {
 
 func TestASmallQuotaIsWholeWhenItsCallsMoveToAnotherNode(t *testing.T) {
 	eachInWorld(t, []struct{ quota, used int }{{100, 56}, {100, 20}, {256, 30}, {20, 10}}, func(w *world, c struct{ quota, used int }) {
-		a, b := w.node(quotaOf(c.quota)), w.node(quotaOf(c.quota))
+		a, b := w.node(lease.Quota(c.quota)), w.node(lease.Quota(c.quota))
 		require.Equal(w, c.used, w.take(a, key, c.used))
 		assert.Equal(w, c.quota-c.used, w.take(b, key, c.quota-c.used))
 		assert.Equal(w, lease.Never, w.allow(b, key).RetryAfter)
-		assert.Zero(w, w.takeRest(quotaOf(c.quota)))
+		assert.Zero(w, w.takeRest(lease.Quota(c.quota)))
 	})
 }
 
 func TestARaisedLimitAdmitsAKeyThatWasDrainedAndIdle(t *testing.T) {
 	type raise struct{ from, to lease.Limit }
 	eachInWorld(t, []raise{
-		{daily(10), lease.PerSecond(100)},
-		{daily(10), lease.PerSecond(10)},
-		{daily(10), daily(1000)},
-		{quotaOf(10), quotaOf(50)},
-		{quotaOf(10), lease.PerMinute(10)},
+		{lease.PerDay(10), lease.PerSecond(100)},
+		{lease.PerDay(10), lease.PerSecond(10)},
+		{lease.PerDay(10), lease.PerDay(1000)},
+		{lease.Quota(10), lease.Quota(50)},
+		{lease.Quota(10), lease.PerMinute(10)},
 	}, func(w *world, c raise) {
 		l := w.node(c.from)
 		require.Equal(w, c.from.Burst, w.take(l, key, c.from.Burst+1))
@@ -58,7 +58,7 @@ func TestARaisedLimitAdmitsAKeyThatWasDrainedAndIdle(t *testing.T) {
 
 func TestACallForExactlyWhatIsLeftOfAQuotaIsAdmitted(t *testing.T) {
 	for seed := range uint64(6) {
-		eachFleet(t, []lease.Limit{quotaOf(1e8), quotaOf(2e9)}, []int{1, 3}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
+		eachFleet(t, []lease.Limit{lease.Quota(1e8), lease.Quota(2e9)}, []int{1, 3}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
 			random, left := rand.New(rand.NewPCG(seed, 0)), limit.Burst
 			for i := range 200 {
 				n := 1 + random.IntN(1000)

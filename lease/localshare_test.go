@@ -23,7 +23,7 @@ func TestALocalShareHoldsThoughItsKeyIsEvictedWhileCallsWait(t *testing.T) {
 		limit       lease.Limit
 		nodes, want int
 	}
-	eachInWorld(t, []share{{lease.PerHour(2), 1, 2}, {quotaOf(20), 4, 5}, {daily(30), 3, 10}}, func(w *world, c share) {
+	eachInWorld(t, []share{{lease.PerHour(2), 1, 2}, {lease.Quota(20), 4, 5}, {lease.PerDay(30), 3, 10}}, func(w *world, c share) {
 		l := w.node(c.limit, lease.WithOutagePolicy(lease.FailLocal(c.nodes)), lease.WithMaxKeys(maxKeys))
 		w.setAway(errFrozen)
 		var admitted atomic.Int64

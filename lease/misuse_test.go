@@ -16,7 +16,7 @@ func TestAllowAllNamesTheClashOfTwoLimitersOnOneBucket(t *testing.T) {
 		first, second lease.Limit
 		earlierCalls  int // Enough of them make the checks hot.
 	}
-	eachInWorld(t, []clash{{lease.PerMinute(6), daily(50), 0}, {quotaOf(10_000), quotaOf(10_000), 100}}, func(w *world, c clash) {
+	eachInWorld(t, []clash{{lease.PerMinute(6), lease.PerDay(50), 0}, {lease.Quota(10_000), lease.Quota(10_000), 100}}, func(w *world, c clash) {
 		first, second := w.named("search", c.first), w.named("search", c.second)
 		w.inTurn([]*lease.Limiter{first, second}, c.earlierCalls, ms)
 		d, err := lease.AllowAll(w.Context(), lease.Check{Limiter: first, Key: key}, lease.Check{Limiter: second, Key: key})
@@ -30,7 +30,7 @@ func TestAllowAllNamesTheClashOfTwoLimitersOnOneBucket(t *testing.T) {
 
 func TestAStoreAppliesUnlimitedAsNoLimit(t *testing.T) {
 	inWorld(t, func(w *world) {
-		l := w.node(quotaOf(5))
+		l := w.node(lease.Quota(5))
 		require.NoError(w, w.Apply(w.Context(), "api", key, lease.Change{Op: lease.OpOverride, Limit: lease.Unlimited, For: lease.Never}))
 		assert.Equal(w, 1000, w.take(l, key, 1000))
 		bucket, err := l.Inspect(w.Context(), key)
@@ -41,7 +41,7 @@ func TestAStoreAppliesUnlimitedAsNoLimit(t *testing.T) {
 
 func TestAStoreRejectsAnUnknownChangeAndStoresNothing(t *testing.T) {
 	eachInWorld(t, []lease.Op{"overide", "", "inspect"}, func(w *world, op lease.Op) {
-		assert.Error(w, w.Apply(w.Context(), "api", key, lease.Change{Op: op, Limit: quotaOf(1), For: time.Hour}))
+		assert.Error(w, w.Apply(w.Context(), "api", key, lease.Change{Op: op, Limit: lease.Quota(1), For: time.Hour}))
 		bucket, err := w.Inspect(w.Context(), "api", key)
 		require.NoError(w, err)
 		assert.False(w, bucket.Stored)
@@ -59,7 +59,7 @@ func panicWhile(broken *atomic.Bool, limit lease.Limit) lease.Option {
 }
 
 func TestAPanicInTheLimitFuncIsAnErrorAndLosesNoToken(t *testing.T) {
-	limit := quotaOf(10_000)
+	limit := lease.Quota(10_000)
 	eachInWorld(t, []int{0, 100}, func(w *world, earlierCalls int) {
 		var broken atomic.Bool
 		l := w.node(limit, panicWhile(&broken, limit))
@@ -77,7 +77,7 @@ func TestAPanicInTheLimitFuncIsAnErrorAndLosesNoToken(t *testing.T) {
 }
 
 func TestAPanicInALimitFuncLeavesTheOtherChecksOfAllowAllWhole(t *testing.T) {
-	limit := quotaOf(10_000)
+	limit := lease.Quota(10_000)
 	eachInWorld(t, []int{0, 100}, func(w *world, earlierCalls int) {
 		var broken atomic.Bool
 		broken.Store(true)

@@ -9,19 +9,12 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/time/rate"
 
 	"github.com/tokenlease/tokenlease/lease"
 )
 
 // quietTime is long enough for idle nodes to give back all that they hold.
 const quietTime = 3 * ttl
-
-func quotaOf(n int) lease.Limit { return lease.Limit{Burst: n} }
-
-func daily(n int) lease.Limit {
-	return lease.Limit{Rate: rate.Limit(float64(n) / (24 * time.Hour).Seconds()), Burst: n}
-}
 
 // refillIn is the tokens that a limit yields in d, rounded up.
 func refillIn(limit lease.Limit, d time.Duration) int {

@@ -20,7 +20,7 @@ func leasedCaps(nodes []*lease.Limiter) (tokens int) {
 }
 
 func TestResetGivesTheWholeBurstToNodesThatAreStillCalling(t *testing.T) {
-	eachFleet(t, []lease.Limit{daily(1000), quotaOf(1000), lease.PerHour(100)}, []int{1, 4}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
+	eachFleet(t, []lease.Limit{lease.PerDay(1000), lease.Quota(1000), lease.PerHour(100)}, []int{1, 4}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
 		w.aboutRight(limit, limit.Burst, w.inTurn(nodes, limit.Burst+1000, 2*ms))
 		require.NoError(w, nodes[0].Reset(w.Context(), key))
 		w.aboutRight(limit, limit.Burst, w.inTurn(nodes, limit.Burst+1500, 2*ms))
@@ -35,13 +35,13 @@ func TestAKeyHasWhatItWouldHaveHadOnceAnOverrideEnds(t *testing.T) {
 		calls    int
 	}
 	episodes := []episode{
-		{daily(50_000), 10, lease.PerMinute(10), 0},
-		{daily(50_000), 10, lease.PerMinute(10), 2},
-		{daily(50_000), 49_000, lease.Unlimited, 0},
-		{daily(50_000), 49_000, lease.PerSecond(100_000), 200},
-		{quotaOf(1000), 400, quotaOf(10), 5},
-		{quotaOf(1000), 400, quotaOf(5000), 100},
-		{quotaOf(1000), 400, lease.Blocked, 0},
+		{lease.PerDay(50_000), 10, lease.PerMinute(10), 0},
+		{lease.PerDay(50_000), 10, lease.PerMinute(10), 2},
+		{lease.PerDay(50_000), 49_000, lease.Unlimited, 0},
+		{lease.PerDay(50_000), 49_000, lease.PerSecond(100_000), 200},
+		{lease.Quota(1000), 400, lease.Quota(10), 5},
+		{lease.Quota(1000), 400, lease.Quota(5000), 100},
+		{lease.Quota(1000), 400, lease.Blocked, 0},
 		{lease.PerHour(600), 300, lease.PerSecond(5), 5},
 	}
 	for name, lasts := range map[string]time.Duration{"it expires": time.Second, "it is cleared": 0} {
@@ -61,7 +61,7 @@ func TestAKeyHasWhatItWouldHaveHadOnceAnOverrideEnds(t *testing.T) {
 }
 
 func TestCallsUnderAnUnlimitedOverrideDoNotRefillTheBucket(t *testing.T) {
-	eachFleet(t, []lease.Limit{daily(50_000), quotaOf(2000)}, []int{1, 4}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
+	eachFleet(t, []lease.Limit{lease.PerDay(50_000), lease.Quota(2000)}, []int{1, 4}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
 		w.mustTake(nodes[0], limit.Burst-1000)
 		require.NoError(w, nodes[0].Override(w.Context(), key, lease.Unlimited, time.Second))
 		require.Equal(w, 100, w.inTurn(nodes, 100, 2*ms))
@@ -71,7 +71,7 @@ func TestCallsUnderAnUnlimitedOverrideDoNotRefillTheBucket(t *testing.T) {
 
 func TestAPassingSmallerLimitTakesOnlyWhatItAdmitted(t *testing.T) {
 	type dip struct{ usual, small lease.Limit }
-	eachInWorld(t, []dip{{quotaOf(1_000_000), quotaOf(100)}, {daily(50_000), lease.PerMinute(10)}, {daily(1000), daily(10)}}, func(w *world, c dip) {
+	eachInWorld(t, []dip{{lease.Quota(1_000_000), lease.Quota(100)}, {lease.PerDay(50_000), lease.PerMinute(10)}, {lease.PerDay(1000), lease.PerDay(10)}}, func(w *world, c dip) {
 		var limit atomic.Pointer[lease.Limit]
 		l := w.node(c.usual, lease.WithLimitFunc(func(string) lease.Limit { return *limit.Load() }))
 		for _, now := range []lease.Limit{c.usual, c.small, c.usual} {
@@ -85,7 +85,7 @@ func TestAPassingSmallerLimitTakesOnlyWhatItAdmitted(t *testing.T) {
 
 func TestARaisedBurstCanBeSpentAtOnce(t *testing.T) {
 	type raise struct{ from, to lease.Limit }
-	eachInWorld(t, []raise{{quotaOf(1000), quotaOf(5000)}, {daily(1000), daily(5000)}, {lease.PerMinute(10), lease.PerMinute(100)}}, func(w *world, c raise) {
+	eachInWorld(t, []raise{{lease.Quota(1000), lease.Quota(5000)}, {lease.PerDay(1000), lease.PerDay(5000)}, {lease.PerMinute(10), lease.PerMinute(100)}}, func(w *world, c raise) {
 		l := w.node(c.from)
 		require.Equal(w, c.from.Burst, w.takeAll(l))
 		require.NoError(w, l.Override(w.Context(), key, c.to, 0))
@@ -106,7 +106,7 @@ func TestALoweredBurstCutsABusyBucketToItAndNoFurther(t *testing.T) {
 	}
 	for name, lower := range lowerings {
 		t.Run(name, func(t *testing.T) {
-			eachFleet(t, []lease.Limit{quotaOf(10_000), daily(10_000)}, []int{1, 4}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
+			eachFleet(t, []lease.Limit{lease.Quota(10_000), lease.PerDay(10_000)}, []int{1, 4}, func(w *world, limit lease.Limit, nodes []*lease.Limiter) {
 				require.Equal(w, 3500, w.inTurn(nodes, 3500, ms/2))
 				caps, lowered := leasedCaps(nodes), limit.WithBurst(3000)
 				require.Positive(w, caps)
@@ -119,7 +119,7 @@ func TestALoweredBurstCutsABusyBucketToItAndNoFurther(t *testing.T) {
 
 func TestANodeWithASmallerLimitTakesOnlyWhatItAdmits(t *testing.T) {
 	type pair struct{ large, small lease.Limit }
-	eachInWorld(t, []pair{{daily(1000), daily(100)}, {quotaOf(1000), quotaOf(100)}, {lease.PerHour(300), lease.PerHour(5)}}, func(w *world, c pair) {
+	eachInWorld(t, []pair{{lease.PerDay(1000), lease.PerDay(100)}, {lease.Quota(1000), lease.Quota(100)}, {lease.PerHour(300), lease.PerHour(5)}}, func(w *world, c pair) {
 		require.Equal(w, 3, w.inTurn([]*lease.Limiter{w.node(c.large), w.node(c.small)}, 3, 2*time.Second))
 		w.aboutRight(c.large, c.large.Burst-3, w.takeRest(c.large))
 	})
@@ -132,7 +132,7 @@ func TestTheLargerLimitStandsForItsOwnNodesTTL(t *testing.T) {
 		clear    bool
 	}
 	eachInWorld(t, []setting{{ttl, false}, {100 * ms, false}, {long, true}}, func(w *world, c setting) {
-		large, small := daily(1000), daily(100)
+		large, small := lease.PerDay(1000), lease.PerDay(100)
 		a, b := w.node(large, lease.WithLeaseTTL(long)), w.node(small, lease.WithLeaseTTL(c.smallTTL))
 		w.mustTake(a, 1)
 		if time.Sleep(2 * time.Second); c.clear {

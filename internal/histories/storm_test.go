@@ -14,7 +14,11 @@ var stormStates = []state{
 // storm makes every kind of call, many at once, through faults and restarts. About
 // once in forty calls it also lets the test meddle, unless meddle is nil.
 func (f *fleet) storm(meddle func(busy *node)) {
-	verbs := f.mix(allowAll, wait, charge, refund, inspect)
+	f.stormOf(f.mix(allowAll, wait, charge, refund, inspect), meddle)
+}
+
+// stormOf is a storm of the given kinds of call.
+func (f *fleet) stormOf(verbs []verb, meddle func(busy *node)) {
 	faults := []fault{lostRequest, lostReply, runLate, frozen, cut}
 	if !slices.Contains(verbs, refund) { // The Redis store sends a refund only once.
 		faults = append(faults, runTwice)

@@ -19,6 +19,16 @@ func TestNoTokenOfAQuotaVanishes(t *testing.T) {
 	}, append(stormStates, balancedExactly, partlySpent)...)
 }
 
+// A service that refunds most of what it takes keeps its quota almost full. A refund then
+// often reaches the store before the report of the tokens that it refunds.
+func TestNoRefundToAnAlmostFullQuotaVanishes(t *testing.T) {
+	explore(t, func(h *history) {
+		f := newFleet(h, h.quota(), pick(h.dice, roomy, h.anyLimit()))
+		f.stormOf([]verb{allow, allow, allowAll, refund, refund, refund, refund}, nil)
+		f.stopAndBalance()
+	}, leased, lapsed, balancedExactly)
+}
+
 func TestFaultsCostNoMoreThanTheirRefill(t *testing.T) {
 	explore(t, func(h *history) {
 		f := newFleet(h, h.slowLimit(), pick(h.dice, roomy, h.anyLimit()))

@@ -96,6 +96,7 @@ local function flow(bucket, to)
       ledger.level, ledger.used = ledger.level + free * seconds + released, max(0, ledger.used - rate * seconds)
     end
     ledger.forgiven = max(0, ledger.forgiven - ledger.forgivenRate * seconds)
+    ledger.prepaid = max(0, ledger.prepaid - rate * seconds)
   end
   bucket.at, bucket.withheld = to, bucket.withheld - released
   bucket.exposure = bucket.exposure + bucket.rates * seconds
@@ -108,9 +109,16 @@ local function moveToLevel(bucket, tokens)
   for _, ledger in ipairs(bucket.ledgers) do ledger.level = ledger.level + tokens end
 end
 
+-- A refund can reach the store before the report of the tokens that it refunds, and find the
+-- ledger full. The ledger remembers such tokens as `prepaid`, and takes them off what it
+-- books next. They cannot be more than pools may have admitted without a report.
+local function prepay(bucket, ledger, tokens)
+  if tokens > 0 then ledger.prepaid = min(ledger.prepaid + tokens, bucket.exposure) end
+end
+
 -- Changes how much a ledger has used.
 --
--- A lowered limit, a reset or a refund can leave more tokens than the burst holds.
+-- A lowered limit or a reset can leave more tokens than the burst holds.
 -- Pools may have admitted some of those already, and not have said so yet. So the
 -- ledger remembers how many were `cut` off and when, and tokens that were admitted
 -- from a time before then come out of those first. Say that a quota with 6,500 left is
@@ -120,6 +128,8 @@ end
 -- Likewise, tokens that were admitted under an override that has ended, at `forgivenAt`,
 -- may empty the ledger but put it in no debt.
 local function use(bucket, ledger, tokens, since)
+  local paid = min(max(0, tokens), ledger.prepaid)
+  ledger.prepaid, tokens = ledger.prepaid - paid, tokens - paid
   if tokens > 0 and since < ledger.cutAt then
     local absorbed = min(tokens, ledger.cut)
     ledger.cut, tokens = ledger.cut - absorbed, tokens - absorbed
@@ -128,9 +138,8 @@ local function use(bucket, ledger, tokens, since)
     local forgiven = max(0, tokens - max(0, ledger.burst - ledger.used))
     ledger.forgiven, tokens = ledger.forgiven + forgiven, tokens - forgiven
   end
-  ledger.used = ledger.used + tokens
-  if ledger.used < 0 and bucket.exposure > 0 then ledger.cut, ledger.cutAt = ledger.cut - ledger.used, bucket.at end
-  ledger.used = max(0, ledger.used)
+  prepay(bucket, ledger, -tokens - ledger.used)
+  ledger.used = max(0, ledger.used + tokens)
 end
 
 -- Books tokens that a pool has admitted since a time, or if negative was refunded.
@@ -198,6 +207,8 @@ local function restore(bucket, tokens, bookedAt, lastWrite)
       local turns = usedByTurns(bucket, ledger)
       local ceiling = turns > 0 and ledger.burst - bucket.withheld - bucket.caps - turns or FOREVER
       ledger.level = max(ledger.level, min(ledger.level + back, ceiling))
+      -- If the ledger is too full for them, and not from refill, a refund has taken their place.
+      prepay(bucket, ledger, back - ledger.used - ledger.rate * (bucket.at - lastWrite) / SECOND)
       ledger.used = max(ledger.used - back, min(ledger.used, turns))
     end
   end

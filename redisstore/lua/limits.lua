@@ -14,7 +14,7 @@ local MAX_LARGER_LIMITS = 3
 local function newLedger(rate, burst, level, used)
   return {
     rate = rate, burst = burst, level = level, used = used,
-    cut = 0, cutAt = 0, forgiven = 0, forgivenAt = 0, forgivenRate = 0, paidFrom = 0, paidTo = 0,
+    prepaid = 0, cut = 0, cutAt = 0, forgiven = 0, forgivenAt = 0, forgivenRate = 0, paidFrom = 0, paidTo = 0,
   }
 end
 
@@ -54,7 +54,7 @@ end
 -- Opens a ledger for a new limit, going on from another.
 local function derive(bucket, from, rate, burst)
   local ledger = newLedger(rate, burst, from.level, from.used)
-  ledger.cut, ledger.cutAt = from.cut, from.cutAt
+  ledger.prepaid, ledger.cut, ledger.cutAt = from.prepaid, from.cut, from.cutAt
   ledger.forgiven, ledger.forgivenAt, ledger.forgivenRate = from.forgiven, from.forgivenAt, from.forgivenRate
   if burst == 0 then return ledger end
   if from.burst == 0 then
@@ -187,7 +187,7 @@ local function reset(bucket)
     -- Waiters that have their turns will still be admitted.
     local turns = min(usedByTurns(bucket, ledger), ledger.used)
     ledger.level = ledger.burst > 0 and max(ledger.level, ledger.burst - bucket.caps - turns) or FULL
-    ledger.forgiven, ledger.used, ledger.cut, ledger.cutAt = 0, turns, bucket.exposure, bucket.at
+    ledger.prepaid, ledger.forgiven, ledger.used, ledger.cut, ledger.cutAt = 0, 0, turns, bucket.exposure, bucket.at
   end
   reconcile(bucket)
 end

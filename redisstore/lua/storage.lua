@@ -17,7 +17,7 @@ local NAMED = {
 
 -- A ledger's counts have places of their own when it is in force, and its notes are extras.
 local LEDGER_COUNTS = { 'rate', 'burst', 'level', 'used' }
-local LEDGER_NOTES = { 'cut', 'cutAt', 'forgiven', 'forgivenAt', 'forgivenRate', 'paidFrom', 'paidTo' }
+local LEDGER_NOTES = { 'prepaid', 'cut', 'cutAt', 'forgiven', 'forgivenAt', 'forgivenRate', 'paidFrom', 'paidTo' }
 -- After an outage the nodes all come back within this time, and share what has been paid for.
 local RETURN_TIME = 10 * SECOND
 
@@ -148,6 +148,7 @@ local function tidy(bucket)
   if bucket.recall == 0 then bucket.refunded = 0 end
   if bucket.standing <= now then bucket.standing = min(bucket.standing, NEVER_RECALLED) end
   for _, ledger in ipairs(bucket.ledgers) do
+    ledger.prepaid = min(ledger.prepaid, bucket.exposure)
     if bucket.leases == 0 then ledger.cut, ledger.forgivenAt = 0, 0 end
     if ledger.forgiven + ledger.forgivenAt == 0 then ledger.forgivenRate = 0 end
     if ledger.paidTo + RETURN_TIME <= now and bucket.keepUntil + bucket.pruneAt == 0 then ledger.paidFrom, ledger.paidTo = 0, 0 end

@@ -10,6 +10,7 @@
 package localcache
 
 import (
+	"hash/maphash"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -57,7 +58,8 @@ type Config struct {
 
 // Cache is all the keys of one limiter on one node. It is safe for concurrent use.
 type Cache struct {
-	busiest          atomic.Pointer[entry]
+	busiest          atomic.Pointer[FastPath]
+	shortcuts        shortcuts
 	config           Config
 	timing           timing
 	table            table
@@ -87,7 +89,7 @@ type Cache struct {
 func New(config Config) *Cache {
 	c := &Cache{config: config, timing: newTiming(config.TTL, config.Timeout), allEnded: make(chan struct{})}
 	c.table.index, c.table.sweepAt = xsync.NewMap[string, *entry](), Never
-	c.schedule.wake = config.Wake
+	c.schedule.wake, c.shortcuts.seed = config.Wake, maphash.MakeSeed()
 	c.markAllEnded = sync.OnceFunc(func() { close(c.allEnded) })
 	c.unfinished.Store(1)
 	c.period.Store(firstPeriod(&config))

@@ -189,5 +189,9 @@ func (e *entry) leave() {
 	for last := c.lastSeq.Load(); last < e.syncer.seq && !c.lastSeq.CompareAndSwap(last, e.syncer.seq); {
 		last = c.lastSeq.Load()
 	}
+	if f := e.fast.Load(); f != nil {
+		c.busiest.CompareAndSwap(f, nil)
+		c.shortcuts.remove(f)
+	}
 	c.table.index.Delete(e.key)
 }

@@ -37,6 +37,7 @@ func tokensLeft(counter uint64) int64 { return int64(counter&tokenMask) - noneLe
 //
 // The now that each method takes must have been read during the call that it decides.
 type FastPath struct {
+	key string // empty in a stripe
 	// These are written when the fast path opens or closes, and so rarely. A call may read some
 	// from one opening and some from the next. That is harmless, because only the
 	// counter admits: the rest says for how long, and what to tell the caller.
@@ -44,19 +45,19 @@ type FastPath struct {
 	rate               atomicFloat
 	burst              atomic.Int64
 	elsewhere          atomicFloat             // the tokens that remain beside the counter's
-	retryAt            atomic.Int64            // for a call that lacks one token
-	retryRate          atomicFloat             // at which a larger shortfall is made up
 	stripes            atomic.Pointer[stripes] // not nil while they stand in for this fast path
 
 	left    atomic.Uint64 // the calls admitted and the tokens left; below zero while closed
 	refused atomic.Uint64 // the calls refused and their tokens
-	offered atomic.Int64  // the tokens that it opened with
 	// held is read-locked by callers that may yet put tokens back, which they can only
 	// until the fast path closes. None of them blocks meanwhile.
-	held sync.RWMutex
+	held   sync.RWMutex
+	paused atomic.Bool
 	// largestRefusal is the largest call for which retryAt and retryRate give true advice.
 	largestRefusal atomic.Int64
-	paused         atomic.Bool
+	retryAt        atomic.Int64 // for a call that lacks one token
+	retryRate      atomicFloat  // at which a larger shortfall is made up
+	offered        atomic.Int64 // the tokens that it opened with
 
 	// These are under the entry's lock.
 	isOpen bool
@@ -66,7 +67,7 @@ type FastPath struct {
 
 	// This makes the size three cache lines, so that the counter has a line that no other
 	// stripe and no read-only field shares.
-	_ [40]byte
+	_ [16]byte
 }
 
 // stripes split the tokens of a key so busy that cores would fight over one counter.

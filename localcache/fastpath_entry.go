@@ -22,17 +22,20 @@ const (
 // FastPath returns the key's fast path, or nil if it has none.
 func (c *Cache) FastPath(key string) *FastPath {
 	// Many limiters have one key that takes most calls, and comparing is cheaper than hashing.
-	e := c.busiest.Load()
-	if e == nil || e.key != key {
-		if e = c.lookUp(key); e == nil {
-			return nil
+	f := c.busiest.Load()
+	if f == nil || f.key != key {
+		if f = c.shortcuts.find(key); f == nil {
+			e := c.lookUp(key)
+			if e == nil {
+				return nil
+			}
+			if f = e.fast.Load(); f == nil {
+				return nil
+			}
 		}
 	}
-	f := e.fast.Load()
-	if f != nil {
-		if s := f.stripes.Load(); s != nil {
-			return s.mine()
-		}
+	if s := f.stripes.Load(); s != nil {
+		return s.mine()
 	}
 	return f
 }
@@ -50,9 +53,11 @@ func (c *Cache) AwaitStep(key string) {
 func (e *entry) ownFastPath() *FastPath {
 	f := e.fast.Load()
 	if f == nil {
-		f = new(FastPath)
+		f = &FastPath{key: e.key}
+		e.cache.shortcuts.makeRoom()
 		e.fast.Store(f)
 	}
+	e.cache.shortcuts.add(f)
 	return f
 }
 
@@ -89,7 +94,7 @@ func (e *entry) catchUp() (now Time) {
 		e.noteArrival(was, now)
 		e.record(min(now, max(e.fastPathEnd(), was)), calls, u.taken+u.refusedTokens)
 		if total%electionCalls < calls && !e.leaving() {
-			c.busiest.Store(e)
+			c.busiest.Store(e.fast.Load())
 		}
 	} else if e.pool.rate > 0 {
 		e.record(now, 0, 0) // so that the meter sees a silence

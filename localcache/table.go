@@ -123,7 +123,6 @@ func (e *entry) evict() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.evicted.Store(true)
-	e.cache.busiest.CompareAndSwap(e, nil)
 	now := e.catchUp()
 	if e.busy() || e.backgroundDue(now) != Never {
 		e.wakeBy(now)

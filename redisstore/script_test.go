@@ -285,6 +285,28 @@ func TestALapsedLeaseIsSpentUntilItsNodeReturnsWhatCannotHaveOverflowed(t *testi
 	assert.InDelta(t, 340, b.sync(again(r)).Level, 1e-6)
 }
 
+func TestAnOutagesRefillIsDeductedOnceThoughOtherTokensReturnInBetween(t *testing.T) {
+	b, _ := virtualBucket(t, protocol.Limit{Rate: 10, Burst: 10_000})
+	b.take(5000)
+	giveBack := func(node uint64, booked reply) float64 {
+		b.take(1) // so that the bucket cannot know that nobody spent the refill
+		before, r := b.inspect().Level, from(node, 2)
+		r.Report = report{At: booked.Now, Unused: 100, UnusedAt: booked.Now}
+		return b.sync(r).Level - before
+	}
+	first, second := b.sync(taking(from(1, 1), 100)), b.sync(taking(from(2, 1), 100))
+	b.pass(5 * time.Second)
+	assert.InDelta(t, 100-50, giveBack(1, first), 1e-6)
+	for node := range uint64(3) {
+		b.pass(100 * time.Millisecond)
+		brief := b.sync(taking(from(3+node, 1), 100))
+		b.pass(100 * time.Millisecond)
+		assert.InDelta(t, 100-1, giveBack(3+node, brief), 1e-6)
+	}
+	// It pays for the 0.6 s since the outage, less the last 0.1 s, which the bucket still remembers.
+	assert.InDelta(t, 100-5, giveBack(2, second), 1e-6)
+}
+
 func TestUnusedTokensComeBackWholeIfNobodyElseHasWritten(t *testing.T) {
 	for away, want := range map[time.Duration]float64{100 * time.Millisecond: 60, time.Second: 100} {
 		b, _ := virtualBucket(t, protocol.Limit{Rate: 100, Burst: 100})

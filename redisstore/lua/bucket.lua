@@ -170,6 +170,18 @@ local function spendLater(bucket, tokens, delay, longestQueue)
   end
 end
 
+-- After an outage the nodes all come back within this time, and share what has been paid for.
+local RETURN_TIME = 10 * SECOND
+
+-- Begins a new stretch of paid time. The longest of the recent ones is kept beside it, from
+-- `longFrom` to `longTo`, or one caller who gave up would make the ledger forget a whole outage.
+local function startPaidStretch(ledger, from)
+  if ledger.paidTo - ledger.paidFrom >= ledger.longTo - ledger.longFrom or ledger.longTo + RETURN_TIME <= from then
+    ledger.longFrom, ledger.longTo = ledger.paidFrom, ledger.paidTo
+  end
+  ledger.paidFrom, ledger.paidTo = from, from
+end
+
 -- Returns what is left of some unused tokens once they have paid for the refill that may
 -- have overflowed between two times.
 --
@@ -180,8 +192,9 @@ end
 local function lessOverflow(ledger, tokens, from, to)
   local perTime = ledger.rate / SECOND
   if perTime == 0 or to <= from then return tokens end
-  if from > ledger.paidTo then ledger.paidFrom, ledger.paidTo = from, from end
-  tokens = tokens - perTime * max(0, ledger.paidFrom - from)
+  if from > ledger.paidTo then startPaidStretch(ledger, from) end
+  local paidEarlier = max(0, min(ledger.paidFrom, ledger.longTo) - max(from, ledger.longFrom))
+  tokens = tokens - perTime * (max(0, ledger.paidFrom - from) - paidEarlier)
   if tokens <= 0 then return 0 end
   local due = perTime * max(0, to - ledger.paidTo)
   ledger.paidFrom = min(ledger.paidFrom, from)

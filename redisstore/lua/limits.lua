@@ -14,7 +14,8 @@ local MAX_LARGER_LIMITS = 3
 local function newLedger(rate, burst, level, used)
   return {
     rate = rate, burst = burst, level = level, used = used,
-    prepaid = 0, cut = 0, cutAt = 0, forgiven = 0, forgivenAt = 0, forgivenRate = 0, paidFrom = 0, paidTo = 0,
+    prepaid = 0, cut = 0, cutAt = 0, forgiven = 0, forgivenAt = 0, forgivenRate = 0,
+    paidFrom = 0, paidTo = 0, longFrom = 0, longTo = 0,
   }
 end
 

@@ -17,9 +17,7 @@ local NAMED = {
 
 -- A ledger's counts have places of their own when it is in force, and its notes are extras.
 local LEDGER_COUNTS = { 'rate', 'burst', 'level', 'used' }
-local LEDGER_NOTES = { 'prepaid', 'cut', 'cutAt', 'forgiven', 'forgivenAt', 'forgivenRate', 'paidFrom', 'paidTo' }
--- After an outage the nodes all come back within this time, and share what has been paid for.
-local RETURN_TIME = 10 * SECOND
+local LEDGER_NOTES = { 'prepaid', 'cut', 'cutAt', 'forgiven', 'forgivenAt', 'forgivenRate', 'paidFrom', 'paidTo', 'longFrom', 'longTo' }
 
 local function readNumbers(into, names, numbers)
   for i = 1, #names do into[names[i]] = numbers[names[i]] or 0 end
@@ -151,7 +149,9 @@ local function tidy(bucket)
     ledger.prepaid = min(ledger.prepaid, bucket.exposure)
     if bucket.leases == 0 then ledger.cut, ledger.forgivenAt = 0, 0 end
     if ledger.forgiven + ledger.forgivenAt == 0 then ledger.forgivenRate = 0 end
-    if ledger.paidTo + RETURN_TIME <= now and bucket.keepUntil + bucket.pruneAt == 0 then ledger.paidFrom, ledger.paidTo = 0, 0 end
+    if ledger.paidTo + RETURN_TIME <= now and bucket.keepUntil + bucket.pruneAt == 0 then
+      ledger.paidFrom, ledger.paidTo, ledger.longFrom, ledger.longTo = 0, 0, 0, 0
+    end
     if bucket.leases == 0 and bucket.pruneAt == 0 and ledger.cutAt + RECEIPT_LIFE <= now then ledger.cutAt = 0 end
   end
 end

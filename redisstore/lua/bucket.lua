@@ -220,8 +220,13 @@ local function restore(bucket, tokens, bookedAt, lastWrite)
       local turns = usedByTurns(bucket, ledger)
       local ceiling = turns > 0 and ledger.burst - bucket.withheld - bucket.caps - turns or FOREVER
       ledger.level = max(ledger.level, min(ledger.level + back, ceiling))
-      -- If the ledger is too full for them, and not from refill, a refund has taken their place.
-      prepay(bucket, ledger, back - ledger.used - ledger.rate * (bucket.at - lastWrite) / SECOND)
+      -- If the ledger is too full for them, and not from refill, they were granted or a refund has taken their place.
+      local over = max(0, back - ledger.used - ledger.rate * (bucket.at - lastWrite) / SECOND)
+      if i == #bucket.ledgers and bucket.at < bucket.creditUntil then
+        bucket.credit = bucket.credit + over
+      else
+        prepay(bucket, ledger, over)
+      end
       ledger.used = max(ledger.used - back, min(ledger.used, turns))
     end
   end

@@ -10,6 +10,8 @@ end
 local function takeCredit(bucket, tokens)
   local taken = min(bucket.credit, max(0, tokens - inForce(bucket).level))
   bucket.credit = bucket.credit - taken
+  -- If they go unused, the bucket may have no room for them, and `restore` makes them credit again.
+  if taken > 0 then bucket.creditUntil = bucket.at + RECEIPT_LIFE end
   return taken
 end
 

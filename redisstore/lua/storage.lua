@@ -12,7 +12,7 @@ local NAMED = {
   'leases', 'caps', 'rates', 'demand', 'unserved', 'exposure', 'slowest', 'coldDemand', 'scanAt', 'lastExpiry',
   'heldUntil', 'skew', 'pausedUntil', 'overrideUntil', 'overrideSpent', 'raised', 'warmAt', 'warm', 'withheld',
   'drainUntil', 'drainId', 'drainSince', 'drainTokens', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil',
-  'refused', 'busy', 'paceSince', 'paceTokens', 'resetAt', 'standing', 'recall', 'refunded', 'credit',
+  'refused', 'busy', 'paceSince', 'paceTokens', 'resetAt', 'standing', 'recall', 'refunded', 'credit', 'creditUntil',
 }
 
 -- A ledger's counts have places of their own when it is in force, and its notes are extras.
@@ -140,7 +140,7 @@ local function tidy(bucket)
     bucket.busy, bucket.paceSince, bucket.paceTokens = 0, 0, 0
   end
   if bucket.drainUntil <= now then bucket.drainUntil, bucket.drainId, bucket.drainSince, bucket.drainTokens = 0, 0, 0, 0 end
-  for _, name in ipairs({ 'pausedUntil', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil', 'warmAt', 'recall' }) do
+  for _, name in ipairs({ 'pausedUntil', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil', 'warmAt', 'recall', 'creditUntil' }) do
     if bucket[name] <= now then bucket[name] = 0 end
   end
   if bucket.recall == 0 then bucket.refunded = 0 end

@@ -290,6 +290,16 @@ func TestAnOverrideRefillsAtItsWholeRateBesideShares(t *testing.T) {
 	})
 }
 
+func TestAnOverrideDoesNotRefillWhatSharesStillDo(t *testing.T) {
+	inWorld(t, func(w *world) {
+		nodes := w.busyFleet(1, lease.PerMinute(100))
+		require.Equal(w, 58, w.take(nodes[0], key, 58))
+		require.NoError(w, nodes[0].Override(w.Context(), key, lease.PerMinute(100).WithBurst(200), 0))
+		time.Sleep(6 * time.Second) // which refills 10
+		between(w, 150, w.drain(nodes, key), 152)
+	})
+}
+
 func TestAResetGivesOneBurstBesideShares(t *testing.T) {
 	for _, size := range []int{1, 4} {
 		inWorld(t, func(w *world) {

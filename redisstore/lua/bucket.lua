@@ -82,8 +82,7 @@ local function flow(bucket, to)
   if to == bucket.at then return end
   if bucket.at < bucket.standing and bucket.standing < to then flow(bucket, bucket.standing) end
   local seconds, fraction = (to - bucket.at) / SECOND, warmFraction(bucket, (bucket.at + to) / 2)
-  -- No node uses its share of a key that is overridden.
-  if bucket.standing > 0 and bucket.standing <= bucket.at and bucket.overrideUntil == 0 then fraction = 1 - STANDING_RATE end
+  if bucket.standing > 0 and bucket.standing <= bucket.at and bucket.sharesIdle == 0 then fraction = 1 - STANDING_RATE end
   -- The tokens that a warm-up withholds are released evenly until it ends.
   local released = bucket.withheld
   if to < bucket.warmAt then released = released * (to - bucket.at) / (bucket.warmAt - bucket.at) end

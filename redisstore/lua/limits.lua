@@ -158,7 +158,7 @@ local function endOverride(bucket)
   releaseWithheld(bucket)
   local override = table.remove(bucket.ledgers)
   for i, ledger in ipairs(bucket.ledgers) do bucket.ledgers[i] = withoutOverrideDebt(bucket, ledger, override) end
-  bucket.overrideUntil, bucket.overrideSpent, bucket.raised = 0, 0, 0
+  bucket.overrideUntil, bucket.overrideSpent, bucket.raised, bucket.sharesIdle = 0, 0, 0, 0
   reconcile(bucket)
 end
 
@@ -176,6 +176,7 @@ local function setOverride(bucket, rate, burst, ends)
     local from = inForce(bucket).burst == 0 and ledgers[#ledgers - 1] or inForce(bucket)
     ledgers[#ledgers + 1] = derive(bucket, from, rate, burst)
   end
+  if bucket.standing > 0 and reserved(bucket) == 0 then bucket.sharesIdle = 1 end
   bucket.overrideUntil, bucket.raised = ends, bucket.raised + max(0, inForce(bucket).level - before)
   reconcile(bucket)
 end

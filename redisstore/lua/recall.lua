@@ -27,6 +27,7 @@ local function completeRecall(bucket, request)
   if bucket.recall - closingTime(own.rate, own.burst) > bucket.at then
     if reserved(bucket) > 0 then bookShares(bucket, max(0, (request.used or 0) - bucket.refunded)) end
     bucket.standing = bucket.recall
+    if bucket.overrideUntil > 0 then bucket.sharesIdle = 1 end
   end
   bucket.recall = 0
 end

@@ -9,6 +9,10 @@
 -- nodes do not have the option. A completed recall moves that time into the future. The cap
 -- is kept back again a little before then, for as long as the whole rate takes to yield it.
 -- So the tokens are there when the nodes go back to their shares.
+--
+-- No node uses its share of a key that is overridden, but the shares refill what they lacked
+-- before. Once a recall has booked that, `sharesIdle` is 1, and the bucket has the whole rate
+-- until the override ends.
 
 -- These are StandingRate, StandingBurst and LongestRefill of package protocol.
 local STANDING_RATE, STANDING_BURST, LONGEST_REFILL = 0.75, 0.5, 60 * SECOND

@@ -12,7 +12,7 @@ local NAMED = {
   'leases', 'caps', 'rates', 'demand', 'unserved', 'exposure', 'slowest', 'coldDemand', 'scanAt', 'lastExpiry',
   'heldUntil', 'skew', 'pausedUntil', 'overrideUntil', 'overrideSpent', 'raised', 'warmAt', 'warm', 'withheld',
   'drainUntil', 'drainId', 'drainSince', 'drainTokens', 'turnsEnd', 'keepUntil', 'pruneAt', 'unsureUntil',
-  'refused', 'busy', 'paceSince', 'paceTokens', 'resetAt', 'standing', 'recall', 'refunded', 'credit', 'creditUntil',
+  'refused', 'busy', 'paceSince', 'paceTokens', 'resetAt', 'standing', 'recall', 'refunded', 'sharesIdle', 'credit', 'creditUntil',
 }
 
 -- A ledger's counts have places of their own when it is in force, and its notes are extras.

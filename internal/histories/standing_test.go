@@ -76,6 +76,30 @@ func TestNeverOverWithTheStandingLease(t *testing.T) {
 	}, admitted, refused, crashed, restarted, shareUsed, recalled, nearTheLimit)
 }
 
+// A storm soon has its key recalled. Here the changes meet a key whose shares are partly spent.
+func TestAChangeToALightKeyGivesItNothingExtra(t *testing.T) {
+	explore(t, func(h *history) {
+		f := newStandingFleet(h, roomy)
+		defer f.noteStanding()
+		defer f.stop()
+		o := newOperator(f)
+		for range spread(h.dice, 1, 3) {
+			for range 20 + h.IntN(45) {
+				f.do(&call{verb: allow, node: f.anyNode(), n: max(1, f.limit.Burst/100)})
+			}
+			for range spread(h.dice, 1, 3) {
+				o.meddle(f.anyNode())
+				time.Sleep(spread(h.dice, time.Millisecond, 3*ttl))
+			}
+		}
+		for range 3 {
+			f.stampede()
+			f.calm()
+		}
+		o.checkWindows()
+	}, shareUsed, recalled, nearTheLimit)
+}
+
 func TestPauseAndBlockedHoldWithTheStandingLease(t *testing.T) {
 	explore(t, func(h *history) {
 		f := newStandingFleet(h, roomy)

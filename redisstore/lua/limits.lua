@@ -176,8 +176,8 @@ local function setOverride(bucket, rate, burst, ends)
     local from = inForce(bucket).burst == 0 and ledgers[#ledgers - 1] or inForce(bucket)
     ledgers[#ledgers + 1] = derive(bucket, from, rate, burst)
   end
-  if bucket.standing > 0 and reserved(bucket) == 0 then bucket.sharesIdle = 1 end
   bucket.overrideUntil, bucket.raised = ends, bucket.raised + max(0, inForce(bucket).level - before)
+  if bucket.standing > 0 and reserved(bucket) == 0 then bucket.sharesIdle = 1 end
   reconcile(bucket)
 end
 

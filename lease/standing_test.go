@@ -300,6 +300,16 @@ func TestAnOverrideDoesNotRefillWhatSharesStillDo(t *testing.T) {
 	})
 }
 
+func TestANodeWithASmallerLimitDoesNotWipeWhatOtherSharesAdmitted(t *testing.T) {
+	inWorld(t, func(w *world) {
+		nodes := w.busyFleet(2, lease.PerMinute(100))
+		require.Equal(w, 20, w.take(nodes[0], key, 20))
+		require.NoError(w, nodes[1].SetLimit(lease.PerMinute(10)))
+		small := w.take(nodes[1], key, 20) // Its sync is the first that the bucket sees.
+		between(w, 78, small+w.drain(nodes[:1], key), 80)
+	})
+}
+
 func TestAResetGivesOneBurstBesideShares(t *testing.T) {
 	for _, size := range []int{1, 4} {
 		inWorld(t, func(w *world) {

@@ -41,6 +41,7 @@ end
 -- Books the tokens that the nodes' shares lack. They were admitted under the nodes' own limit,
 -- so a smaller override loses only what that limit no longer covers. No share of a limit
 -- can lack more than half of its burst, whatever was admitted under a larger one before it.
+-- That larger limit may come back, so the rest is remembered for as long as a share takes to refill.
 local function bookShares(bucket, tokens)
   local own = ownLedger(bucket)
   local ownLeft = own.level - tokens
@@ -48,6 +49,10 @@ local function bookShares(bucket, tokens)
     local taken = min(tokens, STANDING_BURST * ledger.burst)
     if i == #bucket.ledgers and ledger.burst < own.burst then taken = max(0, min(tokens, ledger.level - max(0, ownLeft))) end
     if ledger.burst > 0 then ledger.level, ledger.used = ledger.level - taken, ledger.used + taken end
+    if ledger == own and taken < tokens then
+      own.forgiven = own.forgiven + tokens - taken
+      own.forgivenRate = max(own.forgivenRate, own.rate, own.forgiven * SECOND / LONGEST_REFILL)
+    end
   end
   reconcile(bucket)
 end

@@ -46,7 +46,7 @@ func (f *compareFlags) register(cmd *cobra.Command) {
 	flags.Lookup("load").DefValue = "" // or the help ends in "(default [])"
 	flags.Float64Var(&f.flood, "flood", 3, "the load in the second half of the flood phase")
 	flags.Float64Var(&f.skew, "skew", 0, "the share of requests that go to one node, up to 1 (default: even)")
-	flags.DurationVar(&f.duration, "duration", 0, "of each phase for each contender; flat-out takes a quarter of it, and users half (default 1.8s; 5s with --fault)")
+	flags.DurationVar(&f.duration, "duration", 0, "of each phase for each contender; flat-out takes a quarter of it, and users half (default 1.6s; 5s with --fault)")
 	flags.IntSliceVar(&f.leaseSizes, "lease-size", []int{10, 100}, "fixed lease sizes to run beside tokenlease's default")
 	flags.DurationVar(&f.latency, "latency", 0, "added to each round trip")
 	flags.IntVar(&f.callers, "callers", 0, "the most calls at once on each node (default 64; 16 on miniredis)")
@@ -71,7 +71,7 @@ func (f *compareFlags) applyDefaults(given func(flag string) bool) {
 	if f.redis == "" {
 		rate, callers = 1000, 16
 	}
-	loads, duration, phases := []float64{0.8}, 1800*time.Millisecond, []string{steadyPhase, floodPhase, flatOutPhase, usersPhase}
+	loads, duration, phases := []float64{0.8}, 1600*time.Millisecond, []string{steadyPhase, floodPhase, flatOutPhase, usersPhase}
 	if f.fault != "" { // a lost token costs an admission only under overload
 		loads, duration, phases = []float64{2}, 5*time.Second, []string{steadyPhase}
 	}

@@ -104,7 +104,8 @@ func (q *shardQueue) finishRoundTrip(trip *roundTrip) bool {
 
 	q.mu.Lock()
 	i := slices.Index(q.underWay, trip)
-	if i < 0 {
+	// Stop cancels the store's context before it reaches this queue, and fails the syncs itself.
+	if i < 0 || q.transport.stopped() {
 		q.workers.stuck--
 		q.workers.total--
 		q.callWorker()

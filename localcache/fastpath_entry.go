@@ -24,15 +24,15 @@ func (c *Cache) FastPath(key string) *FastPath {
 	// Many limiters have one key that takes most calls, and comparing is cheaper than hashing.
 	f := c.busiest.Load()
 	if f == nil || f.key != key {
-		if f = c.shortcuts.find(key); f == nil {
-			e := c.lookUp(key)
-			if e == nil {
-				return nil
-			}
-			if f = e.fast.Load(); f == nil {
-				return nil
-			}
+		f = c.shortcuts.find(key)
+	}
+	if f == nil {
+		if e := c.lookUp(key); e != nil {
+			f = e.fast.Load()
 		}
+	}
+	if f == nil {
+		return nil
 	}
 	if s := f.stripes.Load(); s != nil {
 		return s.mine()
